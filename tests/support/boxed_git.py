@@ -88,7 +88,7 @@ class BoxedGit:
         before = self.sync()
         output = self.run_unsynced(script)
         after = self.sync()
-        after.notices = [*before.notices, *after.notices, *self.repositories.take_delays()]
+        after.notices = [*before.notices, *after.notices, *self.repositories.take_current_notices()]
         return output
 
     def run_unsynced(self, script):

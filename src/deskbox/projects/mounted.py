@@ -265,8 +265,9 @@ class MountedFolder:
             if is_first or self.protections.has_changes:
                 self._protection_silence.begin()
                 notices += self.protections.update(by_box=by_box() and not self._protection_silence.holds())
-            waits_for_git = with_git and self.copy.has_changes and self._can_sync_git_first()
-            if (is_first or self.copy.has_changes) and not waits_for_git:
+            is_due, can_wait = self.copy.has_changes, with_git or not (is_first or self.copy.has_new_guards)
+            waits_for_git = is_due and can_wait and self._can_sync_git_first()
+            if (is_first or is_due) and not waits_for_git:
                 self.copy.refresh()
             if self.mount.writes_through and (is_first or self.copy.has_news):
                 notices += self._held_back.notices()
@@ -275,7 +276,7 @@ class MountedFolder:
                     self._prepare_git(self.repositories)
                 notices += self._above._exchange(lambda: False, with_git=False) if self._above else ()
                 self.repositories.conceal([*self._concealed(), *(self._above._concealed() if self._above else ())])
-                if waits_for_git:
+                if with_git and waits_for_git:
                     self.repositories.wait_for_checkout()
                 if with_git and (is_first or self.repositories.has_changes):
                     result = self.repositories.sync()
@@ -288,7 +289,8 @@ class MountedFolder:
                     if result.layout_changed:
                         self._prepare_git(self.repositories)
                     self.copy.withhold(self.repositories.withheld())
-                if self.mount.review and self.copy.has_changes:
+                # What the person has written only since may be part of a checkout, and waits for the next exchange.
+                if with_git and (waits_for_git or self.copy.has_stale_withheld):
                     self.copy.refresh()
             if self._above:
                 notices += self._above._exchange(lambda: False, with_git=False)

@@ -314,3 +314,12 @@ def test_a_review_box_rebases_as_advised_on_a_commit_that_the_person_amended(des
     desk.agent(desk.note.partition("Run `")[2].partition("`")[0])
     ok(desk.box.post("/review/apply"))
     assert desk.person(f"{LOG}; git status -s; ls") == "by-box\nmine\napp/first\napp\nby-box\nkept"
+
+
+def test_notes_past_the_first_ten_are_counted_and_in_the_timeline(desk):
+    desk.person("for n in $(seq 12); do git init -q r$n; (cd r$n; commit file); done")
+    desk.open()
+    desk.agent("rm -rf r*/.git/*")
+    assert desk.note.count("The box deleted its .git") == 10
+    assert "The box's timeline has 2 more" in desk.note
+    assert ok(desk.box.get("/timeline"))["kept"]["project"] == 12

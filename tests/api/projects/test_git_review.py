@@ -88,7 +88,8 @@ def test_a_box_can_rebase_on_the_persons_commits_before_apply(project):
     box = project.box(review=True)
     box.run("commit by-box")
     project.run("commit by-person")
-    box.run(box.sync().notices[0].split("`")[1])
+    box.run("true")
+    box.run(box.notices.split("`")[1])
     assert box.apply().notices == []
     assert project.run(f"{LOG}; git diff --cached") == "by-box\nby-person\nfirst"
 

@@ -6,6 +6,7 @@ import json
 
 import pytest
 
+from ...support.beds import need_programs
 from ...support.review import apply_refusals
 from ...support.server import ok, refused
 from ...support.snapshots import delete_snapshots, roll_back
@@ -101,6 +102,17 @@ def test_the_advice_to_rebase_works_amid_uncommitted_work(review):
     assert review.person(f"{state}; git for-each-ref refs/deskbox") == f"box\nperson\nnew\n{expected}"
 
 
+def test_a_box_gets_only_the_advice_that_still_holds(review):
+    review.agent(BY_BOX)
+    for step in ("commit one", "git switch -qc feat; commit two", "git switch -q main; commit three"):
+        review.person(step)
+        waiting(review)
+    assert advice(review) == f"git rebase --autostash {review.person('git rev-parse main')[:12]} main"
+    assert (review.note.count("git rebase"), "switched" in review.note) == (1, False)
+    review.agent("true")
+    assert review.note is None
+
+
 def test_the_advice_to_rebase_leads_through_a_conflict(review):
     review.agent(BY_BOX)
     review.person("commit new; sed -i '1i person' file; git commit -qam person")
@@ -147,6 +159,24 @@ def test_the_persons_other_branch_and_the_boxs_commits_stay_apart(review):
     assert waiting(review) == []
 
 
+def test_files_that_only_git_can_check_out_stay_out_of_a_box_on_another_branch(desk):
+    need_programs("git-lfs")
+    desk.person("git lfs install; git lfs track '*.bin'; git add .; commit model.bin old; commit gone.bin; commit lib")
+    desk.person("""
+        git switch -qc feat; git rm -qr gone.bin lib app; commit model.bin new; commit new.bin; commit app
+        mkdir lib; commit lib/inner; truncate -s 65M huge; git add huge; git commit -qm huge; git switch -q main
+    """)
+    desk.open(review=True)
+    desk.agent("commit file")
+    desk.person("git switch -q feat")
+    assert desk.agent("git status -s; cat model.bin app/first lib") == "old\napp/first\nlib"
+    assert waiting(desk) == [".git", "file"]
+    assert apply_refusals(desk.box) == {}
+    state = "git status -sb; ls; cat model.bin app lib/inner"
+    assert desk.agent(state) == desk.person(state)
+    assert waiting(desk) == []
+
+
 def test_commits_for_another_branch_wait_for_trust_and_can_be_discarded(review):
     review.person(f"git switch -qc feat; git rm -q gone; {BY_PERSON}; git switch -q main")
     review.agent(f"{BY_BOX}; commit .envrc")
@@ -180,6 +210,15 @@ def test_discarding_a_path_unstages_it_and_names_a_commit_that_has_it(review):
     review.agent("git commit -qam without")
     assert apply_refusals(review.box) == {}
     assert review.person("git status -s; git show HEAD:file | head -1") == "1"
+
+
+def test_discarding_a_stash_gives_back_the_persons_edits_that_it_took(review):
+    review.person("echo mine >> file; mkdir notes; echo mine > notes/draft; rm gone; echo mine >> app/first")
+    review.agent("git restore app/first; git stash -qu; commit new")
+    ok(review.box.post("/review/discard", paths=[".git"]))
+    assert waiting(review) == ["app/first", "new"]
+    assert apply_refusals(review.box) == {}
+    assert review.person("git status -s; cat notes/draft") == " M file\n D gone\n?? new\n?? notes/\nmine"
 
 
 def test_what_a_box_has_only_fetched_is_not_work(desk):

@@ -35,7 +35,7 @@ _IDLE_CHECK_INTERVAL = 0.5
 # Work in the background waits for more changes, the longer the more it last cost, so that a build keeps the cores.
 _MIN_DELAY, _MAX_DELAY, _DELAY_PER_COST = 0.1, 3, 20
 _CLOSE_WHEN_STOPPED_FOR = 60
-_MAX_NOTICES = 10
+_MAX_NOTICES_TOLD, _MAX_NOTICES = 10, 100
 
 
 class FolderOwner(Protocol):
@@ -398,8 +398,14 @@ class BoxFolders:
     def take_notices(self, output: bytes = b"") -> list[str]:
         """Returns what has happened to the folders since the last call, and what explains a command's output."""
         notices, self._notices = list(self._notices), {}
-        delays = [text for each in self.mounted if each.repositories for text in each.repositories.take_delays()]
-        return [*notices, *delays, *self.explain(output)]
+        if (more := len(notices) - _MAX_NOTICES_TOLD) > 0:
+            notices[_MAX_NOTICES_TOLD:] = [f"The box's timeline has {more} more of these notes."]
+        repositories = (each.repositories for each in self.mounted if each.repositories)
+        return [
+            *notices,
+            *(text for each in repositories for text in each.take_current_notices()),
+            *self.explain(output),
+        ]
 
     async def note_after_input(self, output: str) -> str:
         """Like `take_notices`, for work that `changing` did not wrap."""

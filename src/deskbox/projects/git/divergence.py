@@ -29,6 +29,12 @@ class CommittedChange(NamedTuple):
 
     old: Blob | None
     new: Blob | None
+    is_writable: bool
+    """Whether either version can be written to a work tree without git."""
+
+    @property
+    def blobs(self) -> tuple[Blob | None, Blob | None]:
+        return self.old, self.new
 
 
 class Divergence:
@@ -115,25 +121,27 @@ class Divergence:
         # The fork is newer after a rebase or a merge, and older when the person has switched to an old branch.
         is_usable = shared and sides.quarantine.commits([shared]) and not (fork and is_line(git, shared, fork))
         if start := shared if is_usable else fork:
-            self._candidates = self._writable(blobs.differences(git, start, theirs))
+            self._candidates = self._between_files(blobs.differences(git, start, theirs))
             self._start = start
 
-    def _writable(self, moves: Mapping[str, Move]) -> dict[str, CommittedChange]:
-        """Keeps the changes between versions that can be written to a work tree without git."""
+    def _between_files(self, moves: Mapping[str, Move]) -> dict[str, CommittedChange]:
         sides = self._sides
         found = blobs.of_entries(sides.machine.git, {entry for move in moves.values() for entry in move if entry})
         retyped = {parent for path in moves for parent in parents(path) if parent in moves}
         with_filter = filtered(sides.location.top, list(moves))
-        return {
-            path: CommittedChange(*(found[entry] if entry else None for entry in move))
-            for path, move in moves.items()
-            if all(entry in found and found[entry].size <= _MAX_FILE_BYTES for entry in move if entry)
-            if path not in with_filter and not is_under(path, retyped)
-        }
+        changes = {}
+        for path, move in moves.items():
+            if all(entry in found for entry in move if entry):
+                old, new = (found[entry] if entry else None for entry in move)
+                is_large = any(blob.size > _MAX_FILE_BYTES for blob in (old, new) if blob)
+                changes[path] = CommittedChange(
+                    old, new, not (is_large or path in with_filter or is_under(path, retyped))
+                )
+        return changes
 
     def _contains(self, path: str, entry: str | None, change: CommittedChange) -> bool:
         """Returns whether the box's index has the change already, as after a cherry-pick."""
-        old, new = (blob and f"{blob.mode:o} {blob.name}" for blob in change)
+        old, new = (blob and f"{blob.mode:o} {blob.name}" for blob in change.blobs)
         own = entry and entry[2:]
         if own in (old, new) or not (entry and change.old and change.new):
             return own == new

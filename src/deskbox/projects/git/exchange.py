@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ..changes import GitChange
 from . import messages, placeholders, unfinished
@@ -55,6 +55,8 @@ class Exchange:
         self._name, self._sides, self._policy, self._rounds, self._in_folder = name, sides, policy, rounds, in_folder
         self._is_covered = lambda path: is_covered(in_folder(path))
         self.divergence = Divergence(sides)
+        self.advice: list[str] = []
+        """What a box in review mode should know of the person's commits, as things stand."""
         self._refusals: dict[tuple[Key, str | None], tuple[float, str]] = {}
 
     def forget_refusals(self) -> None:
@@ -122,10 +124,11 @@ class Exchange:
         if not (self._sides.busy_side or self._sides.awaits_lock):
             self._rounds.notices += placeholders.skip_tracked(self._sides)
         if self._policy.reviews:
-            self._remember(plan)
-        if self._policy.reviews and self._policy.follows and not chosen:
-            self.divergence.update()
-            self._rounds.notices += filter(None, [self.divergence.notice(person_has_left=plan.person_has_left)])
+            advice = self._rebase_advice(plan, self._remember(plan))
+            if self._policy.follows and not chosen:
+                self.divergence.update()
+                advice += filter(None, [self.divergence.notice(person_has_left=plan.person_has_left)])
+            self.advice = self._rounds.worded(advice)
         if self._policy.carries or chosen:
             self._sides.machine.expire(self._policy.history_days)
 
@@ -216,8 +219,8 @@ class Exchange:
             return {key: move for key, move in moves.items() if key not in current and key.kind != "index"}
         return moves
 
-    def _remember(self, plan: Plan) -> None:
-        """Records and protects the work that the machine does not have yet."""
+    def _remember(self, plan: Plan) -> Collection[Key]:
+        """Records and protects the work that the machine does not have yet. Returns where the sides still differ."""
         sides, ledger = self._sides, self._sides.ledger
         # What was exchanged in this round has a new base, on which both sides agree.
         apart = {key: each for key, each in plan.differences.items() if sides.base_value(key) == each.base}
@@ -229,10 +232,15 @@ class Exchange:
         missing = sides.hold(needed, self._policy.history_days)
         ahead = unseen | {key: each.box for key, each in apart.items() if each.box != each.base and key not in missing}
         ledger.ahead = ahead | {key: ledger.ahead[key] for key in missing if key in ledger.ahead}
-        for key, (theirs, ours) in plan.conflicts.items():
-            is_branch = key in apart and key.kind == "ref" and key.name.startswith("refs/heads/")
-            if is_branch and theirs and ours and not plan.is_only_checked_out(key):
-                self._rounds.notices.append(messages.rebase_advice(sides.machine.git, key, apart[key].base, theirs))
+        return apart.keys()
+
+    def _rebase_advice(self, plan: Plan, apart: Collection[Key]) -> list[str]:
+        return [
+            messages.rebase_advice(self._sides.machine.git, key, plan.differences[key].base, theirs)
+            for key, (theirs, ours) in plan.conflicts.items()
+            if key in apart and key.kind == "ref" and key.name.startswith("refs/heads/")
+            if theirs and ours and not plan.is_only_checked_out(key)
+        ]
 
     def _rebuild(self) -> None:
         """Sets up the box's side again, without carrying anything that its wreck seems to say."""

@@ -61,13 +61,13 @@ class Repositories:
             return True
         return any(repository.has_changes for repository in self._repositories.values())
 
-    def take_delays(self) -> list[str]:
-        """Returns notices of what keeps changes from crossing now, each once. It can be called at any time.
+    def take_current_notices(self) -> list[str]:
+        """Returns what keeps changes from crossing now, and the advice that holds now, each once.
 
-        They are no part of a sync's notices, as most are over by the end of the command that caused them.
+        It can be called at any time. They are no part of a sync's notices, which may be read much later.
         """
-        delays = [notice for repository in self._repositories.values() for notice in repository.delays]
-        new, self._told = [notice for notice in delays if notice not in self._told], set(delays)
+        current = [notice for repository in self._repositories.values() for notice in repository.current_notices]
+        new, self._told = [notice for notice in current if notice not in self._told], set(current)
         return new
 
     def prepare(
@@ -170,6 +170,11 @@ class Repositories:
         """
         with _errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
             return self._repositories[name].committed_elsewhere(work_tree)
+
+    def stashed_away(self, changes: Sequence[GitChange]) -> set[str]:
+        """Returns the paths that the box's stashes among these changes have put back as the person committed them."""
+        with _errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
+            return {path for each, own in self._by_repository(changes) for path in each.stashed_away(own, work_tree)}
 
     def busy_on_machine(self) -> list[str]:
         """Returns the person's work trees in which a merge, a rebase or the like is in progress."""

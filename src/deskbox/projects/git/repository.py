@@ -40,8 +40,8 @@ class Repository:
         return self.sides.has_changes or self._rounds.is_due
 
     @property
-    def delays(self) -> list[str]:
-        return self._rounds.delays
+    def current_notices(self) -> list[str]:
+        return [*self._rounds.delays, *self._exchange.advice]
 
     def conceal(self, paths: set[str]) -> None:
         if paths != self.sides.concealed:
@@ -77,7 +77,7 @@ class Repository:
                 where = f" Its new commits are kept as {', '.join(kept)}." if kept else ""
                 ended = f"The undo ended the {operation.name} that was in progress in the box."
                 self._rounds.notices.append(ended + where)
-            result.notices += self.delays
+            result.notices += self._rounds.delays
             self._rounds.retry_now()
 
     def sync(self, result: GitSync) -> None:
@@ -111,6 +111,14 @@ class Repository:
             if (inner := self._in_folder(path))
         }
 
+    def stashed_away(self, changes: Collection[GitChange], work_tree: Folder) -> set[str]:
+        stashes = [each.name for each in changes if each.kind == "stash" and each.old is None]
+        return {
+            inner
+            for path, entry in proposed.stashed(self.sides, stashes).items()
+            if (inner := self._in_folder(path)) and unfinished.matches(self.sides, work_tree, inner, entry)
+        }
+
     def has_work(self) -> bool:
         return not proposed.is_only_fetched(self.sides, self._look().pending)
 
@@ -129,7 +137,7 @@ class Repository:
         self._exchange.forget_refusals()
         self._rounds.forget_notices()
         self._exchange.run(result, choose)
-        result.notices += self.delays
+        result.notices += self._rounds.delays
         missed = set(changes).difference(result.carried, dropped)
         if missed and not result.notices:
             result.notices.append("Some of git's changes were not applied, as they changed since they were listed.")
@@ -166,7 +174,7 @@ class Repository:
     def preview_revert(self, changes: Sequence[GitChange], result: GitSync) -> None:
         with self._rounds.next(result.notices):
             result.carried += changes_of(self.name, self._plan_revert(changes, result))
-        result.notices += self.delays
+        result.notices += self._rounds.delays
         self._rounds.retry_now()  # this took the news of changes, which the next sync needs
 
     def revert(self, changes: Sequence[GitChange], result: GitSync) -> None:
@@ -177,7 +185,7 @@ class Repository:
             stays = {key: carrier.refused.get(key, "git has locked it") for key in moves if key not in carrier.done}
             result.carried += changes_of(self.name, carrier.done)
             result.kept += self._phrases(stays)
-        result.notices += self.delays
+        result.notices += self._rounds.delays
         self._exchange.run(result, lambda plan: [])
         self._rounds.retry_now()  # the box may have changes that were not carried just now
 

@@ -48,10 +48,14 @@ class Rounds:
             self.new_delays.append(f"Git's changes cannot cross between the box and the machine for now ({reason}).")
         notices, self.notices = list(dict.fromkeys(self.notices)), []
         new, self._told = [notice for notice in notices if notice not in self._told], set(notices)
-        if (more := len(new) - MAX_NOTICES) > 0:
-            new[MAX_NOTICES:] = [f"The same goes for {more} more of git's refs or settings."]
-        said += [self.prefix + notice for notice in new]
-        self.delays = [self.prefix + notice for notice in dict.fromkeys(self.new_delays)]
+        said += self.worded(new)
+        self.delays = self.worded(list(dict.fromkeys(self.new_delays)))
+
+    def worded(self, notices: list[str]) -> list[str]:
+        """Returns the first few notices and a count of the rest, each with the repository's name."""
+        if (more := len(notices) - MAX_NOTICES) > 0:
+            notices = [*notices[:MAX_NOTICES], f"The same goes for {more} more of git's refs or settings."]
+        return [self.prefix + notice for notice in notices]
 
     def wait_for(self, obstacle: str) -> None:
         """Has the exchange tried again: at once if a value has changed under it, and otherwise when a lock goes."""

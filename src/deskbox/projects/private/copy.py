@@ -82,9 +82,17 @@ class PrivateCopy:
         """Whether `refresh` has work."""
         if self._guarded is None or not self._follows:
             return self._guarded is None
-        if self._guarded != self._guard.guarded or (self._host.tops and self._host.watch.has_changes):
+        if self.has_new_guards or (self._host.tops and self._host.watch.has_changes):
             return True
-        return bool(self._withheld.stale) or (bool(self._held) and self._box.watch.has_changes)
+        return self.has_stale_withheld or (bool(self._held) and self._box.watch.has_changes)
+
+    @property
+    def has_new_guards(self) -> bool:
+        return self._guarded != self._guard.guarded
+
+    @property
+    def has_stale_withheld(self) -> bool:
+        return bool(self._withheld.stale)
 
     @property
     def has_news(self) -> bool:

@@ -2,6 +2,7 @@
 
 At such a path, the box follows the person's file less the committed change, which is then its base. That also takes
 back what reached the box earlier, as an edit does before it is committed, and a checkout before HEAD moves.
+A file that only git could write, such as one in Git LFS, stays as the box has it.
 """
 
 import contextlib
@@ -77,8 +78,12 @@ class Withheld:
         """Brings these withheld paths up to date. Returns those at which the box's own change is in the way."""
         due = [path for path in sorted(paths) if not self._is_handled(pair, path)]
         self.forget(due)
-        for batch in self._batches(due):
-            content = blobs.read(blob for path in batch for blob in self.changes[path] if blob)
+        for path in due:
+            if not self.changes[path].is_writable:
+                with contextlib.suppress(OSError):
+                    self._handled[path] = _Handled(pack(stamp_of(pair.host.stat(path))), None)
+        for batch in self._batches([path for path in due if self.changes[path].is_writable]):
+            content = blobs.read(blob for path in batch for blob in self.changes[path].blobs if blob)
             steps: list[tuple[Edit, Row | None]] = []
             for path in batch:
                 with contextlib.suppress(OSError, KeyError):
@@ -106,7 +111,7 @@ class Withheld:
         size = 0
         for path in paths:
             batch.append(path)
-            size += sum(blob.size for blob in self.changes[path] if blob)
+            size += sum(blob.size for blob in self.changes[path].blobs if blob)
             if len(batch) >= _BATCH_FILES or size >= _BATCH_BYTES:
                 yield batch
                 batch, size = [], 0
@@ -211,11 +216,11 @@ def _checked_out(
 ) -> Iterator[_Version | None]:
     """Yields both blobs as files, with the permissions and the line endings that the path has had."""
     files = [each.state for each in present if stat.S_ISREG(each.state.mode)]
-    texts = (content[blob.name] for blob in change if blob)
+    texts = (content[blob.name] for blob in change.blobs if blob)
     converted = {text: text.replace(b"\n", b"\r\n") for text in texts if b"\n" in text and b"\r" not in text}
     if {each.digest for each in files}.isdisjoint(map(digest_of_bytes, converted.values())):
         converted = {}
-    for blob in change:
+    for blob in change.blobs:
         if blob is None:
             yield None
         elif stat.S_ISLNK(blob.mode):
