@@ -43,3 +43,5 @@ class GitChange:
     name: str
     old: str | None
     new: str | None
+    commit: str | None = dataclasses.field(default=None, compare=False)
+    """For a change that was made on the machine, the commit that was checked out there before it."""

@@ -289,6 +289,7 @@ class MountedFolder:
                     if result.layout_changed:
                         self._prepare_git(self.repositories)
                     self.copy.withhold(self.repositories.withheld())
+                    self.copy.unstash(self.repositories.take_unstashed())
                 # What the person has written only since may be part of a checkout, and waits for the next exchange.
                 if with_git and (waits_for_git or self.copy.has_stale_withheld):
                     self.copy.refresh()

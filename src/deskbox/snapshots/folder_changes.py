@@ -111,7 +111,7 @@ class FolderChanges:
             self._page.notes.append(f"not shown: {paths} in {self._section.target} that this box did not change.")
         if self._is_whole:
             changes = history.git_changes(since, self._box_id)
-            self._page.notes += [f"in git: {each}." for each in git_notes.describe(changes)]
+            self._page.notes += [names.spell(f"in git: {each}.") for each in git_notes.describe(changes)]
             if self._folder.repositories:
                 self._page.notes += map(names.spell, self._folder.repositories.unfinished())
         # The notes cover a repository that has become the person's. What would run unasked there is in no fold.

@@ -284,9 +284,9 @@ class _Chosen:
     def _discard_git(self, repositories: Repositories, gone: set[str]) -> list[str]:
         selection, notes = self.selection, []
         changes = [change for each in selection.git for change in each.changes]
-        stashed = repositories.stashed_away(changes)
+        origins = repositories.stash_origins(changes)
         repositories.discard(changes)
-        self._give_back(stashed - gone)
+        self.folder.copy.unstash(origins)
         chosen = {each.changes[0].repository for each in selection.git}
         for name in repositories.busy_in_box():
             # An operation can be in progress with no ref moved, and then no `.git` is listed that could be chosen.
@@ -297,13 +297,6 @@ class _Chosen:
             if name in chosen or (is_meant and not is_left):
                 notes += repositories.discard_operation(name)
         return notes + repositories.discard_staged([path for path in gone if repositories.name_of(path) not in chosen])
-
-    def _give_back(self, stashed: set[str]) -> None:
-        """Without the stash that holds the person's edits, the box's files would propose to revert them."""
-        folders = {parent for path in stashed for parent in parents(path)}
-        own = [x for x in self._pending if x.path in stashed or (x.path in folders and not (x.old and x.new))]
-        if own:
-            self.folder.copy.discard({change.path: change.version for change in own})
 
     def _inner(self, path: str) -> str:
         """Returns a path of the box's relative to the folder. The folder's parents stand for all of it."""

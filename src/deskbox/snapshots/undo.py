@@ -216,9 +216,10 @@ class _FolderUndo:
         if self.folder.has_real_git:
             self.notes.append("Git and its hooks stay as they are, as the box has the real .git.")
         self._end_operations(since if (plan.changes or plan.git) and not self.under else None)
-        git = self._revert(plan.git) if request.dry_run and plan.git else []
+        revert = functools.partial(self._revert, plan.kept)
+        git = revert(plan.git) if request.dry_run and plan.git else []
         if not request.dry_run and (plan.changes or plan.git):
-            undone = history.undo(self.box_id, plan, self._revert)
+            undone = history.undo(self.box_id, plan, revert)
             plan, latest = undone.done, undone.previous
             git = list(plan.git)
         changes = {change.path: _outcome(change, plan.notes.get(change.path)) for change in plan.changes}
@@ -275,10 +276,10 @@ class _FolderUndo:
             times = [math.inf] if since is None else [each.time for each in self.history.checkpoints(1, since + 1)]
             self.notes += repositories.end_operations(max(times, default=0), dry_run=self.request.dry_run)
 
-    def _revert(self, changes: Sequence[GitChange]) -> list[GitChange]:
+    def _revert(self, kept: Container[str], changes: Sequence[GitChange]) -> list[GitChange]:
         if self.folder.repositories is None:
             return []
-        result = self.folder.repositories.revert(changes, dry_run=self.request.dry_run)
+        result = self.folder.repositories.revert(changes, kept, dry_run=self.request.dry_run)
         self.git_kept += result.kept
         self.notes += result.notices
         return result.carried

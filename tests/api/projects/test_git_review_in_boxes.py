@@ -221,6 +221,62 @@ def test_discarding_a_stash_gives_back_the_persons_edits_that_it_took(review):
     assert review.person("git status -s; cat notes/draft") == " M file\n D gone\n?? new\n?? notes/\nmine"
 
 
+def test_discarding_a_stash_gives_back_edits_to_files_that_either_side_has_changed_since(desk):
+    need_programs("git-lfs")
+    desk.person("git lfs install; git lfs track '*.bin'; echo old | tee a.bin > b.bin; seq 9 | tee a > b; git add .")
+    desk.person("git commit -qm files; sed -i '1i mine' a b a.bin b.bin")
+    desk.open(review=True)
+    desk.agent("git stash -q; echo box | tee -a a >> b.bin")
+    desk.person("echo more >> b")
+    ok(desk.box.post("/review/discard", paths=[".git"]))
+    assert waiting(desk) == ["a", "b.bin"]
+    assert list(apply_refusals(desk.box)) == [f"{desk.folder}/b.bin"]
+    assert desk.person("head -qn1 a b a.bin b.bin; tail -qn1 a b").split() == [*["mine"] * 4, "box", "more"]
+    delete_snapshots(desk.server)
+
+
+@pytest.mark.parametrize("staging", ["true", "git add -A"])
+def test_edits_that_the_box_has_stashed_come_back_to_it_when_the_person_commits_them(review, staging):
+    review.person(f"sed -i '1i mine' file app/first; mkdir notes; echo mine > notes/draft; rm gone; {staging}")
+    review.agent("git stash -qu; echo box >> file")
+    review.person("git add -A; git commit -qm mine")
+    assert review.agent("git status -s; git diff -U0 | grep '^[-+][a-z]'") == " M file\n+box"
+    assert waiting(review) == [".git", "file"]
+
+
+@pytest.mark.parametrize("has_flowed_in", [False, True])
+def test_the_persons_commit_takes_back_no_edit_that_the_box_has_committed(review, has_flowed_in):
+    review.person("sed -i '1i mine' file; seq 9 > new; rm gone")
+    review.agent("sed -i 's/5/box/' file; git add -A; git commit -qm box")
+    review.person("echo more | tee -a file >> new; echo back > gone")
+    if has_flowed_in:
+        assert review.agent("git status -s") == " M file\n M new\n?? gone"
+    review.person("git add -A; git commit -qm mine")
+    assert review.agent("git status -s") == ""
+    review.person("sed -i 's/7/uncommitted/' file")
+    assert review.agent("git diff -U0 | grep '^[-+][a-z0-9]'") == "-7\n+uncommitted"
+
+
+def test_an_applied_stash_goes_below_the_persons_newer_one(review):
+    review.agent("echo box >> file; GIT_COMMITTER_DATE='2020-01-01 12:00' git stash -qm box")
+    review.person("for n in 1 2; do echo $n >> gone; git stash -qm mine$n; done")
+    assert apply_refusals(review.box) == {}
+    stashes = "git stash list --format=%gs | cut -d' ' -f3"
+    assert review.person(stashes) == review.agent(stashes) == "mine2\nmine1\nbox"
+
+
+def test_the_diff_says_where_a_remote_would_lead_and_where_each_side_is(review):
+    review.person("git branch other")
+    review.agent(f"git remote add origin https://git.example.test/new.git; git switch -qc feat; {BY_BOX}")
+    notes = review.box.get("/review").text
+    assert "remote.origin.url was set to https://git.example.test/new.git" in notes
+    assert ("from main to feat" in notes, "what only main has" in notes) == (True, False)
+    review.person("commit new")
+    assert "what only main has" in review.box.get("/review").text
+    review.person("git switch -q other")
+    assert "the box is on branch feat, and you are on branch other" in review.box.get("/review").text
+
+
 def test_what_a_box_has_only_fetched_is_not_work(desk):
     desk.person("commit file; git remote add origin https://git.example.test/project.git")
     desk.open(review=True)

@@ -139,7 +139,7 @@ def git_entries(pending: Sequence[GitChange], warnings: Mapping[str, Sequence[st
         Entry(
             change=FileChange(path=path, old=_FOLDER, new=_FOLDER, version=version),
             rank=Rank.OTHER,
-            git=[*git_notes.describe(changes), *warnings.get(changes[0].repository, ())],
+            git=[*git_notes.describe_pending(changes), *warnings.get(changes[0].repository, ())],
         )
         for path, version, changes in git_proposals(pending)
     ]

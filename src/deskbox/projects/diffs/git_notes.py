@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..changes import GitChange
 
-_MAX_PHRASES = 20
+_MAX_PHRASES, _MAX_VALUE_LENGTH = 20, 1000
 _REF_KINDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 
 
@@ -23,11 +23,21 @@ def describe(changes: Sequence[GitChange], *, as_steps: bool = False) -> list[st
     return lines[:_MAX_PHRASES] + ([f"{more:,} more changes"] if more > 0 else [])
 
 
+def describe_pending(changes: Sequence[GitChange]) -> list[str]:
+    """Like `describe`. HEAD's old value is the person's, which the box may never have had."""
+    heads = [each for each in changes if each.kind == "head" and each.old and each.new]
+    places = [f"the box is on {_short(each.new or '')}, and you are on {_short(each.old or '')}" for each in heads]
+    return places + describe([each for each in changes if each not in heads])
+
+
 def _phrase(change: GitChange) -> str:
     if change.kind == "stash":
         return "the stash changed"
     if change.kind == "setting":
-        return f"the setting {change.name} was {'removed' if change.new is None else 'set'}"
+        outcome = (
+            "removed" if change.new is None else f"set to {', '.join(change.new.splitlines())[:_MAX_VALUE_LENGTH]}"
+        )
+        return f"the setting {change.name} was {outcome}"
     name = "HEAD" if change.kind == "head" else _short(change.name)
     if change.old is None or change.new is None:
         return f"{name} was {'deleted' if change.old else 'created'} at {_short(change.old or change.new or '')}"

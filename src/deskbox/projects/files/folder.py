@@ -2,12 +2,13 @@
 
 import contextlib
 import errno
+import io
 import os
 import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from ...guest.shared.inodes import closing
 from ...guest.shared.staging import TEMP_PREFIX, temp_name
@@ -88,7 +89,7 @@ class Folder:
             return os.lstat(name, dir_fd=fd)
         return None
 
-    def open(self, path: str) -> BinaryIO:
+    def open(self, path: str) -> io.BufferedReader:
         """Opens a regular file for reading. Anything else raises OSError with an errno in VANISHED."""
         with self.parent(path) as (fd, name):
             return open_file(fd, name)
@@ -169,7 +170,7 @@ class Folder:
             os.chown(name, self.info.st_uid, self.info.st_gid, dir_fd=dir_fd, follow_symlinks=False)
 
 
-def open_file(dir_fd: int, name: str) -> BinaryIO:
+def open_file(dir_fd: int, name: str) -> io.BufferedReader:
     """Opens a regular file of an open folder for reading. Anything else raises OSError with an errno in VANISHED."""
     try:
         fd = os.open(name, _FILE, dir_fd=dir_fd)

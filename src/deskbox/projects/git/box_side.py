@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 import stat
@@ -24,6 +25,7 @@ from .values import (
     Move,
     Values,
     branch_of,
+    commit_of,
     is_object_id,
     is_shared_ref,
     reflog_message,
@@ -85,13 +87,20 @@ class BoxSide:
         return {key: value for key, value in (self._packed_refs() | loose).items() if value}
 
     def write(self, key: Key, move: Move, values: Values) -> None:
-        """Makes one change, or raises BusyError if the box has made another. `values` is the state that it leads to."""
+        """Makes one change, or raises BusyError if the box has made another.
+
+        `values` is the state that it leads to. A new stash goes below those that follow it there.
+        """
         if key.kind == "setting":
             self._write_setting(key.name, move.new)
         elif key.kind == "stash":
             with locked(self.folder, STASH):
-                stashes = {each: message for each, message in self._stashes().items() if each != key}
-                self._write_stashes(stashes if move.new is None else stashes | {key: move.new})
+                stashes = [each for each in self._stashes().items() if each[0] != key]
+                if move.new is not None:
+                    newer = set(itertools.dropwhile(key.__ne__, values))
+                    at = next((at for at, (each, _) in enumerate(stashes) if each in newer), len(stashes))
+                    stashes.insert(at, (key, move.new))
+                self._write_stashes(dict(stashes))
         else:
             self._write_ref(key, move, values)
 
@@ -178,7 +187,7 @@ class BoxSide:
                 with ignore_vanished(), self.folder.opened(key.name):
                     self.folder.remove(key.name)  # the empty folders that deleted refs left
             self.folder.write(key.name, _ref_file(move.new))
-        if is_object_id(commit := values.get(branch_of(values)) if key == HEAD else move.new):
+        if is_object_id(commit := commit_of(values) if key == HEAD else move.new):
             line = self._log_line(move.old, str(commit), reflog_message(key, move, "deskbox: from the machine"))
             for name in {key.name, *(["HEAD"] if key == branch_of(values) else [])}:
                 with contextlib.suppress(OSError):

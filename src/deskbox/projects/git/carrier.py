@@ -53,6 +53,8 @@ class Carrier:
         # With a new commit and an old index, the person's next commit would revert it. The reverse does no harm.
         if entries := {key: move for key, move in moves.items() if key.kind == "index"}:
             with self._attempt(entries), self._machine.open() as folder:
+                if any(move.new and move.new.startswith("N") for move in entries.values()):
+                    self._machine.git.run("hash-object", "-w", "--stdin", stdin=b"")  # what `git add -N` refers to
                 self._machine.index.edit(folder, {key.name: move.new for key, move in entries.items()})
                 self.done |= entries
             if self.lock:

@@ -17,7 +17,7 @@ from .ignored import filtered
 from .merge_file import MAX_BYTES, merge_texts
 from .quarantine import is_line
 from .sides import Sides
-from .values import HEAD, Move, Values, branch_of, short
+from .values import HEAD, Move, Values, branch_of, commit_of, short
 
 _MAX_FILE_BYTES = 64 << 20
 # A lock that is older is more likely that of a commit whose message is being written.
@@ -32,9 +32,12 @@ class CommittedChange(NamedTuple):
     is_writable: bool
     """Whether either version can be written to a work tree without git."""
 
+    own: Blob | None
+    """The version in the box's index."""
+
     @property
-    def blobs(self) -> tuple[Blob | None, Blob | None]:
-        return self.old, self.new
+    def blobs(self) -> tuple[Blob | None, Blob | None, Blob | None]:
+        return self.old, self.new, self.own
 
 
 class Divergence:
@@ -48,7 +51,7 @@ class Divergence:
         self._start: str | None = None
         """The newest of the person's commits that the box has had."""
         self._candidates: dict[str, CommittedChange] = {}
-        self._contained: dict[tuple[str, str], bool] = {}
+        self._compared: dict[tuple[str, str], CommittedChange | None] = {}
 
     def update(self) -> None:
         """Call it after an exchange."""
@@ -57,7 +60,7 @@ class Divergence:
         if not (is_busy := sides.box.is_busy) or self._box is None:
             self._box = sides.box_values, sides.box.index.listing
         (box, index), machine = self._box, sides.machine_values
-        branch, theirs = branch_of(box), machine.get(branch_of(machine))
+        branch, theirs = branch_of(box), commit_of(machine)
         has_persons_commit = branch == branch_of(machine) and ledger.base.get(branch) == theirs
         # A box that has moved nothing follows as soon as no lock or operation is in the way.
         self._follows = all(ledger.base.get(key) == box.get(key) for key in (HEAD, branch)) and not is_busy
@@ -68,15 +71,13 @@ class Divergence:
             self.changes, self._commits, self._start = {}, None, None
             return
         if self._commits != (commits := (ledger.shared_commit, theirs, ours)):
-            self._start, self._candidates, self._contained = None, {}, {}
+            self._start, self._candidates, self._compared = None, {}, {}
             with contextlib.suppress(GitError):  # the machine refuses a commit that cannot be read
                 self._compare(*commits)
                 self._commits = commits
-        self.changes = {
-            path: change
-            for path, change in self._candidates.items()
-            if not is_under(path, sides.concealed) and not self._contains(path, listing.entry(index, path), change)
-        }
+        entries = {path: listing.entry(index, path) for path in self._candidates if not is_under(path, sides.concealed)}
+        lacking = ((path, self._lacking(path, entry)) for path, entry in entries.items())
+        self.changes = {path: change for path, change in lacking if change}
 
     def wait_for_checkout(self) -> None:
         """Git writes the files first and moves HEAD last. Until then, they cannot be told from the person's edits."""
@@ -134,28 +135,31 @@ class Divergence:
             if all(entry in found for entry in move if entry):
                 old, new = (found[entry] if entry else None for entry in move)
                 is_large = any(blob.size > _MAX_FILE_BYTES for blob in (old, new) if blob)
-                changes[path] = CommittedChange(
-                    old, new, not (is_large or path in with_filter or is_under(path, retyped))
-                )
+                is_writable = not (is_large or path in with_filter or is_under(path, retyped))
+                changes[path] = CommittedChange(old, new, is_writable, own=old)
         return changes
 
-    def _contains(self, path: str, entry: str | None, change: CommittedChange) -> bool:
-        """Returns whether the box's index has the change already, as after a cherry-pick."""
-        old, new = (blob and f"{blob.mode:o} {blob.name}" for blob in change.blobs)
-        own = entry and entry[2:]
-        if own in (old, new) or not (entry and change.old and change.new):
-            return own == new
-        if (path, entry) not in self._contained:
-            self._contained[path, entry] = self._merges_to_itself(entry, change.old, change.new)
-        return self._contained[path, entry]
+    def _lacking(self, path: str, entry: str | None) -> CommittedChange | None:
+        """Returns the change, unless the box's index has it already, as after a cherry-pick."""
+        change = self._candidates[path]
+        old, new = (blob and f"{blob.mode:o} {blob.name}" for blob in (change.old, change.new))
+        if (own := entry and entry[2:]) in (old, new):
+            return None if own == new else change
+        if entry is None:
+            return change._replace(own=None)
+        if (path, entry) not in self._compared:
+            self._compared[path, entry] = self._beside_boxs_version(entry, change)
+        return self._compared[path, entry]
 
-    def _merges_to_itself(self, entry: str, old: Blob, new: Blob) -> bool:
-        quarantine = self._sides.quarantine
+    def _beside_boxs_version(self, entry: str, change: CommittedChange) -> CommittedChange | None:
+        quarantine, old, new = self._sides.quarantine, change.old, change.new
         with contextlib.suppress(GitError, KeyError):
             quarantine.collect()
-            versions = (blobs.of_entries(quarantine.git, [entry])[entry], old, new)
-            if old.name != new.name and all(blob.size <= MAX_BYTES for blob in versions):
-                content = blobs.read(versions)
-                ours, base, theirs = (content[blob.name] for blob in versions)
-                return merge_texts(ours, base, theirs, quarantine.path) == ours
-        return False
+            own = blobs.of_entries(quarantine.git, [entry])[entry]
+            if old and new and old.name != new.name and max(own.size, old.size, new.size) <= MAX_BYTES:
+                content = blobs.read((own, old, new))
+                ours, base, theirs = (content[blob.name] for blob in (own, old, new))
+                if merge_texts(ours, base, theirs, quarantine.path) == ours:
+                    return None
+            return change._replace(own=own, is_writable=change.is_writable and own.size <= _MAX_FILE_BYTES)
+        return change

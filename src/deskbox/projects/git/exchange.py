@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ..changes import GitChange
-from . import messages, placeholders, unfinished
+from . import messages, placeholders, stashes, unfinished
 from .carrier import Carrier
 from .command import GitError
 from .divergence import Divergence
@@ -14,7 +14,7 @@ from .locks import BusyError, wait_until_free
 from .plan import Plan
 from .rounds import Rounds
 from .sides import Sides
-from .values import HEAD, Key, Move, branch_of, is_object_id, object_of, short
+from .values import HEAD, Key, Move, branch_of, commit_of, is_object_id, object_of, short
 
 _REFUSAL_SECONDS = 60
 _MAX_ROUNDS = 3
@@ -57,6 +57,8 @@ class Exchange:
         self.divergence = Divergence(sides)
         self.advice: list[str] = []
         """What a box in review mode should know of the person's commits, as things stand."""
+        self.unstashed: dict[str, str | None] = {}
+        """What `stashes.after_checkout` has returned since this was last emptied."""
         self._refusals: dict[tuple[Key, str | None], tuple[float, str]] = {}
 
     def forget_refusals(self) -> None:
@@ -93,7 +95,7 @@ class Exchange:
             others = [key for key in moves if key.kind != "index"]
             for key in sorted(others, key=lambda key: (moves[key].new is not None, key == HEAD)):
                 try:
-                    sides.box.write(key, moves[key], after)
+                    sides.box.write(key, moves[key], sides.machine_values if key.kind == "stash" else after)
                     done[key] = moves[key].new
                 except (IsADirectoryError, NotADirectoryError):
                     self._rounds.notices.append(
@@ -120,7 +122,10 @@ class Exchange:
         moves = {key: move for key, move in incoming.items() if key not in waiting}
         if chosen:
             moves |= self._carry_out(plan, chosen, waiting, result)
+        before = self._sides.box_values
         self.bring_in(self._fitting(moves, plan), result)
+        if self._policy.reviews and not chosen:
+            self.unstashed = stashes.after_checkout(self._sides, before) | self.unstashed
         if not (self._sides.busy_side or self._sides.awaits_lock):
             self._rounds.notices += placeholders.skip_tracked(self._sides)
         if self._policy.reviews:
@@ -158,6 +163,7 @@ class Exchange:
     def _carry_out(self, plan: Plan, chosen: Sequence[Key], waiting: set[Key], result: GitSync) -> dict[Key, Move]:
         """Returns the changes to the box that end the conflicts."""
         sides, carrier = self._sides, Carrier(self._sides)
+        commit = commit_of(sides.machine_values)
         moves = {key: plan.outgoing[key] for key in chosen if key in plan.outgoing and key not in waiting}
         lost = {key: plan.conflicts[key] for key in chosen if key in plan.conflicts and key not in waiting}
         overlap = messages.overlap(plan)
@@ -179,7 +185,7 @@ class Exchange:
         # The box does not have a merged entry yet, so it counts as the machine's change.
         back = {key: Move(plan.differences[key].box, moves[key].new) for key in merged if key in carrier.done}
         sides.ledger.settle({key: move.old for key, move in back.items()})
-        result.carried += changes_of(self._name, carrier.done)
+        result.carried += changes_of(self._name, carrier.done, commit)
         if self._name.startswith("..") and (HEAD in carrier.done or branch in carrier.done):
             outside = {key.name for key in carrier.done if key.kind == "index" and not self._in_folder(key.name)}
             sides.ledger.behind = sorted(outside.union(sides.ledger.behind))
@@ -263,8 +269,8 @@ class Exchange:
             )
 
 
-def changes_of(repository: str, moves: Mapping[Key, Move]) -> list[GitChange]:
+def changes_of(repository: str, moves: Mapping[Key, Move], commit: str | None = None) -> list[GitChange]:
     return [
-        GitChange(repository=repository, kind=key.kind, name=key.name, old=move.old, new=move.new)
+        GitChange(repository=repository, kind=key.kind, name=key.name, old=move.old, new=move.new, commit=commit)
         for key, move in moves.items()
     ]

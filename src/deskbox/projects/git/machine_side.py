@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import IO
 
 from ..files.folder import Folder, ignore_vanished
@@ -198,13 +199,28 @@ class MachineSide:
         ]
 
     def _write_stash(self, commit: str, message: str | None) -> None:
-        commits = [each for each, _ in self._stashes()]
+        stashes = self._stashes()
+        commits = [each for each, _ in stashes]
         if message is not None and commit not in commits:
-            self._change("update-ref", "--create-reflog", "-m", message, STASH, commit)
+            self._insert_stash(commit, message, stashes)
         elif message is None and commits == [commit]:
             self._change("update-ref", "-d", STASH, commit)
         elif message is None and commit in commits:
-            self._change("reflog", "delete", "--updateref", "--rewrite", f"{STASH}@{{{commits.index(commit)}}}")
+            self._drop_stash(commits.index(commit))
+
+    def _insert_stash(self, commit: str, message: str, stashes: Sequence[tuple[str, str]]) -> None:
+        """Keeps the newer ones on top, for `git stash pop`. A reflog grows only at its end, so they are added again."""
+        query = "".join(f"{each}\n" for each in (commit, *dict(stashes)))
+        lines = self.git.text("rev-list", "--no-walk", "--timestamp", "--stdin", stdin=query).splitlines()
+        times = {name: int(seconds) for seconds, name in map(str.split, lines)}
+        newer = list(itertools.takewhile(lambda each: times[each[0]] > times[commit], stashes))
+        self._change("update-ref", "--create-reflog", "-m", message, STASH, commit)
+        for each, text in reversed(newer):
+            self._change("update-ref", "-m", text, STASH, each)
+            self._drop_stash([name for name, _ in self._stashes()].index(each, 1))
+
+    def _drop_stash(self, position: int) -> None:
+        self._change("reflog", "delete", "--updateref", "--rewrite", f"{STASH}@{{{position}}}")
 
     def _change(self, *args: str, stdin: str = "", ok: Collection[int] = (0,)) -> None:
         try:

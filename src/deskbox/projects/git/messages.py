@@ -22,7 +22,8 @@ def warnings(plan: Plan) -> list[str]:
     ]
     if head := plan.outgoing.get(HEAD):
         old, new = (short(value or "") for value in head)
-        found.append(f"apply switches your checkout from {old} to {new}, and what only {old} has stays as uncommitted")
+        rest = "" if plan.box_has_persons_commit else f", and what only {old} has stays as uncommitted"
+        found.append(f"apply switches your checkout from {old} to {new}{rest}")
     if plan.person_has_left:
         current = short(plan.differences[HEAD].machine or "")
         found.append(

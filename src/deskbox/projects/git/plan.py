@@ -1,13 +1,16 @@
 """Deciding which way each difference between a box's repository and the person's goes."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 
 from ..changes import GitChange
-from . import placeholders, settings
+from . import blobs, placeholders, settings, stashes
+from .command import GitError
+from .ledger import updated
 from .quarantine import is_line, object_types
 from .sides import Difference, Sides
 from .staging import Staging
-from .values import HEAD, Key, Move, branch_of, is_gitlink, is_object_id, object_of, short
+from .values import HEAD, Key, Move, branch_of, commit_of, is_gitlink, is_object_id, object_of, short
 
 _MAX_ANCESTRY_CHECKS = 100
 
@@ -60,6 +63,12 @@ class Plan:
         if head is None or head.machine == head.base:
             return False
         return not (is_object_id(head.machine) and is_object_id(head.box))
+
+    @property
+    def box_has_persons_commit(self) -> bool:
+        sides = self._sides
+        sides.quarantine.collect()
+        return is_line(sides.quarantine.git, commit_of(sides.machine_values), commit_of(sides.box_values))
 
     def branch_elsewhere(self, key: Key, value: str | None) -> str | None:
         """Returns the branch that this value would move or check out, if another worktree of the person's has it."""
@@ -133,27 +142,41 @@ class Plan:
         return move.new
 
 
-def plan_revert(sides: Sides, changes: Sequence[GitChange]) -> tuple[dict[Key, Move], dict[Key, str]]:
-    """Returns the moves that take back these changes, oldest first, and why any other value stays as it is."""
+def plan_revert(
+    sides: Sides, changes: Sequence[GitChange], is_kept: Callable[[str], bool]
+) -> tuple[dict[Key, Move], dict[Key, str]]:
+    """Returns the moves that take back these changes, oldest first, and why any other value stays as it is.
+
+    `is_kept` says whether a file stays as it is.
+    """
     machine, latest_first = sides.machine, [(Key(each.kind, each.name), each) for each in reversed(changes)]
     firsts = {key: change.old for key, change in latest_first}
-    now = {key: sides.machine_value(key) for key in firsts}
+    now = {key: sides.machine_value(key) for key, _ in reversed(latest_first)}
     then = dict(now)
     for key, change in latest_first:
         if then[key] == change.new:
             then[key] = change.old
-    moves = {key: Move(now[key], then[key]) for key in firsts if now[key] != then[key]}
+    moves = {key: Move(now[key], then[key]) for key in now if now[key] != then[key]}
     objects = {key: name for key, move in moves.items() if (name := object_of(key, move.new))}
     present = object_types(machine.git, set(objects.values()))
     stays = {key: "it has changed since" for key in firsts if then[key] != firsts[key]}
     stays |= {key: "git no longer has its old content" for key, name in objects.items() if name not in present}
     stays |= {key: "another worktree has it checked out" for key in moves if key.name in machine.elsewhere}
     stays |= {key: "it now has credentials" for key in moves if key in sides.preferences.with_credentials}
+    dropped = [key for key, move in moves.items() if key.kind == "stash" and move.new is None]
+    needed = [key for key in dropped if any(map(is_kept, stashes.paths_in(machine.git, [key.name])))]
+    stays |= dict.fromkeys(needed, "it holds changes to a file that is kept")
     branch = branch_of(machine.values)
     # An index that goes back without its branch would have the person's next commit revert the commits since.
     if machine.is_busy or HEAD in stays or branch in stays:
         why = "a merge or rebase is in progress" if machine.is_busy else f"{short(branch.name)} has changed since"
         stays |= {key: why for key in moves if key.kind == "index" or key in (HEAD, branch)}
+    after = updated(machine.values, {key: move.new for key, move in moves.items() if key not in stays})
+    if (commit := commit_of(after)) and commit != changes[0].commit:
+        with contextlib.suppress(GitError):
+            paths = blobs.differences(machine.git, changes[0].commit or sides.quarantine.empty_tree, commit)
+            why = f"it is committed on {short(branch_of(after).name)}, which stays as it is"
+            stays = {key: why for key in moves if key.kind == "index" and key.name in paths} | stays
     return {key: move for key, move in moves.items() if key not in stays}, stays
 
 

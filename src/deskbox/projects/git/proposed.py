@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-from . import blobs
 from .command import GitError
 from .sides import Sides
-from .values import HEAD, Key, Move, branch_of, is_object_id, short
+from .values import HEAD, Key, Move, commit_of, is_object_id, short
 
 _MAX_BRANCHES = 50
 _MAX_BYTES = 4 << 20
@@ -15,7 +14,7 @@ _MAX_BYTES = 4 << 20
 
 def committed(sides: Sides, pending: Mapping[Key, Move], is_wanted: Callable[[str], bool]) -> dict[str, list[str]]:
     """Returns for each of the box's branches the wanted paths that its pending commits change."""
-    git, current, found = sides.quarantine.git, sides.machine_values.get(branch_of(sides.machine_values)), {}
+    git, current, found = sides.quarantine.git, commit_of(sides.machine_values), {}
     tips = [key for key in pending if (key == HEAD or key.name.startswith("refs/heads/")) and key.kind != "index"]
     if tips := [key for key in tips if is_object_id(pending[key].new)]:
         sides.quarantine.collect()
@@ -27,24 +26,6 @@ def committed(sides: Sides, pending: Mapping[Key, Move], is_wanted: Callable[[st
             names = git.text(command[0], "-r", "-z", "--name-only", *command[1:], new).split("\0")
             if changed := [name for name in names if name and is_wanted(name)]:
                 found[short(key.name)] = changed
-    return found
-
-
-def stashed(sides: Sides, stashes: Sequence[str]) -> dict[str, str | None]:
-    """Returns the paths whose changes these stashes hold, with the entries that the person's commit has there."""
-    git, head = sides.quarantine.git, sides.machine_values.get(branch_of(sides.machine_values))
-    found: dict[str, str | None] = {}
-    if not (stashes and head):
-        return found
-    sides.quarantine.collect()
-    for stash in stashes:
-        with contextlib.suppress(GitError):
-            tracked = blobs.differences(git, f"{stash}^", stash)
-            found |= {path: move.old for path, move in blobs.differences(git, head, stash).items() if path in tracked}
-            # Only a stash of untracked files has a third parent.
-            found |= dict.fromkeys(
-                filter(None, git.text("ls-tree", "-r", "-z", "--name-only", f"{stash}^3").split("\0"))
-            )
     return found
 
 

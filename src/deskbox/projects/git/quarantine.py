@@ -55,6 +55,10 @@ class Quarantine:
         ]
         self.git = Git(f"{path}/tree", env, wrapper=[*_sandbox(), *views] if _sandbox() else ())
 
+    @property
+    def empty_tree(self) -> str:
+        return self.hash_of(b"tree 0\0").hex()
+
     def hash_of(self, data: bytes | bytearray) -> bytes:
         return hashlib.new(self._location.object_format, data).digest()
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pwd
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from pathlib import Path
 
 from ...base.errors import DeskboxError
@@ -25,6 +25,7 @@ from .locks import BusyError
 from .machine_side import unpin
 from .repository import Repository
 from .sides import Places, Sides
+from .stashes import Origin
 
 _RETRY_SECONDS = 5
 
@@ -171,10 +172,17 @@ class Repositories:
         with _errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
             return self._repositories[name].committed_elsewhere(work_tree)
 
-    def stashed_away(self, changes: Sequence[GitChange]) -> set[str]:
-        """Returns the paths that the box's stashes among these changes have put back as the person committed them."""
+    def stash_origins(self, changes: Sequence[GitChange]) -> dict[str, Origin]:
+        """Returns the files that the box's new stashes among these changes have reset."""
         with _errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
-            return {path for each, own in self._by_repository(changes) for path in each.stashed_away(own, work_tree)}
+            found = (each.stash_origins(own, work_tree) for each, own in self._by_repository(changes))
+            return {path: origin for origins in found for path, origin in origins.items()}
+
+    def take_unstashed(self) -> dict[str, Origin]:
+        """Returns the files that the box's stashes have reset, and that the person's commits have changed since."""
+        with _errors("follow your commit"):
+            found = (each.take_unstashed(self._work_tree) for each in self._repositories.values())
+            return {path: origin for origins in found for path, origin in origins.items()}
 
     def busy_on_machine(self) -> list[str]:
         """Returns the person's work trees in which a merge, a rebase or the like is in progress."""
@@ -211,11 +219,14 @@ class Repositories:
         with _errors("discard the box's changes to git"):
             return [notice for name, own in found.items() for notice in self._repositories[name].discard_staged(own)]
 
-    def revert(self, changes: Sequence[GitChange], *, dry_run: bool = False) -> GitSync:
-        """Takes these changes back on the machine, where nothing has changed them since. The oldest comes first."""
+    def revert(self, changes: Sequence[GitChange], kept: Container[str] = (), *, dry_run: bool = False) -> GitSync:
+        """Takes these changes back on the machine, where nothing has changed them since. The oldest comes first.
+
+        `kept` are the files that do not go back with them.
+        """
         result = GitSync()
         for repository, own in self._by_repository(changes):
-            (repository.preview_revert if dry_run else repository.revert)(own, result)
+            (repository.preview_revert if dry_run else repository.revert)(own, kept, result)
         return result
 
     def save(self, folder: Path) -> int:

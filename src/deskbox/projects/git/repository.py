@@ -1,11 +1,11 @@
 """One repository of one box: syncing it, and listing, applying, discarding and reverting its changes."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 
 from ...base.phrases import abbreviate
 from ..changes import GitChange
 from ..files.folder import Folder
-from . import messages, proposed, unfinished
+from . import messages, proposed, stashes, unfinished
 from .carrier import Carrier
 from .command import GitError
 from .divergence import CommittedChange
@@ -13,7 +13,8 @@ from .exchange import Exchange, GitSync, Policy, changes_of
 from .plan import Plan, plan_revert, rewound_past_remotes
 from .rounds import MAX_NOTICES, Rounds
 from .sides import Sides
-from .values import HEAD, Key, Move, branch_of
+from .stashes import Origin
+from .values import HEAD, Key, Move, branch_of, commit_of
 
 
 class Repository:
@@ -111,13 +112,17 @@ class Repository:
             if (inner := self._in_folder(path))
         }
 
-    def stashed_away(self, changes: Collection[GitChange], work_tree: Folder) -> set[str]:
-        stashes = [each.name for each in changes if each.kind == "stash" and each.old is None]
-        return {
-            inner
-            for path, entry in proposed.stashed(self.sides, stashes).items()
-            if (inner := self._in_folder(path)) and unfinished.matches(self.sides, work_tree, inner, entry)
-        }
+    def stash_origins(self, changes: Collection[GitChange], work_tree: Folder) -> dict[str, Origin]:
+        names = [each.name for each in changes if each.kind == "stash" and each.old is None]
+        entries = stashes.before_discard(self.sides, names) if names else {}
+        return stashes.origins(self.sides, entries, work_tree, self._in_folder)
+
+    def take_unstashed(self, work_tree: str) -> dict[str, Origin]:
+        entries, self._exchange.unstashed = self._exchange.unstashed, {}
+        if not entries:
+            return {}
+        with Folder(work_tree) as folder:
+            return stashes.origins(self.sides, entries, folder, self._in_folder)
 
     def has_work(self) -> bool:
         return not proposed.is_only_fetched(self.sides, self._look().pending)
@@ -171,27 +176,27 @@ class Repository:
             for branch, found in proposed.committed(self.sides, plan.pending, paths.__contains__).items()
         ]
 
-    def preview_revert(self, changes: Sequence[GitChange], result: GitSync) -> None:
+    def preview_revert(self, changes: Sequence[GitChange], kept: Container[str], result: GitSync) -> None:
         with self._rounds.next(result.notices):
-            result.carried += changes_of(self.name, self._plan_revert(changes, result))
+            result.carried += changes_of(self.name, self._plan_revert(changes, kept, result))
         result.notices += self._rounds.delays
         self._rounds.retry_now()  # this took the news of changes, which the next sync needs
 
-    def revert(self, changes: Sequence[GitChange], result: GitSync) -> None:
+    def revert(self, changes: Sequence[GitChange], kept: Container[str], result: GitSync) -> None:
         self._rounds.forget_notices()
         with self._rounds.next(result.notices):
-            moves, carrier = self._plan_revert(changes, result), Carrier(self.sides)
+            moves, carrier = self._plan_revert(changes, kept, result), Carrier(self.sides)
             carrier.write(moves)
             stays = {key: carrier.refused.get(key, "git has locked it") for key in moves if key not in carrier.done}
-            result.carried += changes_of(self.name, carrier.done)
+            result.carried += changes_of(self.name, carrier.done, commit_of(self.sides.machine_values))
             result.kept += self._phrases(stays)
         result.notices += self._rounds.delays
         self._exchange.run(result, lambda plan: [])
         self._rounds.retry_now()  # the box may have changes that were not carried just now
 
-    def _plan_revert(self, changes: Sequence[GitChange], result: GitSync) -> dict[Key, Move]:
+    def _plan_revert(self, changes: Sequence[GitChange], kept: Container[str], result: GitSync) -> dict[Key, Move]:
         self.sides.read_machine()
-        moves, stays = plan_revert(self.sides, changes)
+        moves, stays = plan_revert(self.sides, changes, lambda path: (self._in_folder(path) or "") in kept)
         result.kept += self._phrases(stays)
         result.notices += [
             f"{remote} keeps the commits that this takes off {branch}, as they were pushed or came from there."

@@ -21,7 +21,7 @@ from .locks import BusyError, remove_if_stale
 from .machine_side import MachineSide
 from .preferences import Copy, Preferences, write_copy
 from .quarantine import Quarantine, object_types
-from .values import HEAD, OURS, Key, Values, branch_of, is_object_id, object_of
+from .values import HEAD, OURS, Key, Values, commit_of, is_object_id, object_of
 
 _NOISE = ("FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "logs/HEAD", "gc.log", "gc.pid", "fsmonitor--daemon")
 _SETTLE_SECONDS = 0.03
@@ -286,7 +286,7 @@ class Sides:
         """Returns the machine's index, or its commit's files while the index holds half of a merge."""
         if not self.machine.is_busy:
             return self.machine.index.listing
-        commit = self.machine.values.get(branch_of(self.machine.values))
+        commit = commit_of(self.machine.values)
         return listing.of_commit(self.machine.git, commit) if commit else b""
 
     def _own_settings(self) -> list[tuple[str, str]]:

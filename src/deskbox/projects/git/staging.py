@@ -11,7 +11,7 @@ from . import blobs, listing
 from .command import GitError
 from .merge_file import MAX_BYTES, merge_texts
 from .sides import Difference, Sides
-from .values import Key, branch_of
+from .values import Key, commit_of
 
 _FILES = ("100644", "100755")
 _MAX_MERGES = 200
@@ -20,9 +20,7 @@ _MAX_MERGES = 200
 class Staging:
     def __init__(self, sides: Sides) -> None:
         self._sides = sides
-        self._on_machine, self._in_box = (
-            each.get(branch_of(each)) for each in (sides.machine_values, sides.box_values)
-        )
+        self._on_machine, self._in_box = (commit_of(each) for each in (sides.machine_values, sides.box_values))
         self._trees: dict[str, bytes] = {}
         self.entries: dict[Key, str | None] = {}
         """What the person's index must have beside the box's commit."""

@@ -1,8 +1,10 @@
 """What git in a box has left half done in the person's files: a stopped merge or rebase, or part of a checkout."""
 
 import contextlib
+import hashlib
 import os
 import stat
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...base.phrases import abbreviate
@@ -13,7 +15,8 @@ from .carrier import Carrier
 from .sides import Sides
 from .values import HEAD, IN_PROGRESS, Move, branch_of, is_gitlink, is_object_id
 
-_MAX_BYTES = 64 << 20
+_MAX_BYTES, _MAX_LFS_BYTES = 64 << 20, 2 << 30
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%b\nsize %d\n"
 
 
 class Operation(NamedTuple):
@@ -95,9 +98,21 @@ def matches(sides: Sides, top: Folder, path: str, entry: str | None) -> bool:
             return True
         if not (entry and info):
             return not (entry or info)
-        data = os.fsencode(top.readlink(path)) if stat.S_ISLNK(info.st_mode) else top.read(path, _MAX_BYTES) or b""
-        versions = {data, data.replace(b"\r\n", b"\n")}
         return any(
-            entry.endswith(sides.quarantine.hash_of(b"blob %d\0%b" % (len(each), each)).hex()) for each in versions
+            entry.endswith(sides.quarantine.hash_of(b"blob %d\0%b" % (len(each), each)).hex())
+            for each in _stored_forms(top, path, info)
         )
     return False
+
+
+def _stored_forms(top: Folder, path: str, info: os.stat_result) -> Iterator[bytes]:
+    """Yields what git may store for a file: its content, that with Unix line endings, and a Git LFS pointer."""
+    if stat.S_ISLNK(info.st_mode):
+        yield os.fsencode(top.readlink(path))
+        return
+    if info.st_size <= _MAX_BYTES:
+        data = top.read(path, _MAX_BYTES) or b""
+        yield from {data, data.replace(b"\r\n", b"\n")}
+    if info.st_size <= _MAX_LFS_BYTES:
+        with top.open(path) as file:
+            yield _LFS_POINTER % (hashlib.file_digest(file, "sha256").hexdigest().encode(), info.st_size)

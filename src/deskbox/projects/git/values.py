@@ -63,6 +63,11 @@ def branch_of(values: Mapping[Key, str]) -> Key:
     return Key("ref", name) if (name := values.get(HEAD, "")).startswith("refs/") else HEAD
 
 
+def commit_of(values: Mapping[Key, str]) -> str | None:
+    """Returns the commit that is checked out. A new branch has none yet."""
+    return values.get(branch_of(values))
+
+
 def object_of(key: Key, value: str | None) -> str | None:
     """Returns the object that a value needs in its repository, if any."""
     if value is None or key.kind == "setting":

@@ -19,7 +19,8 @@ from ..files.folder import VANISHED, Folder, is_under, parents
 from ..files.generated import is_generated_in
 from ..files.watch import EVERYTHING
 from ..git.divergence import CommittedChange
-from . import outflow, saved
+from ..git.stashes import Origin
+from . import outflow, saved, stashed
 from .base import Base, Row
 from .merger import Merger
 from .pair import NO_SPACE, Checkout, Inflow, Pair, Pending
@@ -127,6 +128,14 @@ class PrivateCopy:
     def withhold(self, changes: Mapping[str, CommittedChange]) -> None:
         """Names the person's committed changes that the box's git lacks, which the next refresh keeps from the box."""
         self._withheld.assign(changes)
+
+    def unstash(self, origins: Mapping[str, Origin]) -> None:
+        """Brings in the person's edits again that the box has stashed."""
+        if origins and self._follows:
+            with self._opened() as pair:
+                paths = stashed.reset_bases(pair, self._merger, origins)
+                self._withheld.forget(paths)
+                self._flow_in(pair, paths, is_new=False)
 
     def refresh(self) -> None:
         """Creates the copy, or brings in the person's changes."""

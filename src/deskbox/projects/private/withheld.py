@@ -20,18 +20,10 @@ from .base import Row, State, pack
 from .merger import Merger
 from .pair import Pair, Pending, fill_with
 from .sides import Found, digest_of_bytes, mode_of, read_checked, state_of
+from .versions import Version, as_files, is_version
 
 _BATCH_FILES, _BATCH_BYTES = 1000, 32 << 20
 _UMASK_BITS = 0o077
-
-
-class _Version(NamedTuple):
-    mode: int
-    data: bytes
-
-    @property
-    def state(self) -> State:
-        return State(self.mode, digest_of_bytes(self.data))
 
 
 class _Handled(NamedTuple):
@@ -122,26 +114,32 @@ class Withheld:
         base, host = pair.base.get(path), pair.host.look(path)
         box = pair.box.look(path, base, is_fresh=True)
         present = [each for each in (base, host, box) if each]
-        old, new = _checked_out(self.changes[path], content, present)
+        old, new, own = as_files(self.changes[path].blobs, content, present)
         handled = _Handled(host.stamp if host else b"", new and new.state.digest)
         is_secret = any(each and each.secret for each in (base, host)) or pair.host.guard.is_secret(path)
         if is_secret or pair.box.is_masked(path) or any(stat.S_ISDIR(each.state.mode) for each in present):
             self._handled[path] = handled
             return []
-        if _is(host, new):
+        if is_version(host, new):
             wanted = old
         elif host is None or new is None:  # the person has deleted the file, or has an untracked one
-            wanted = host and _Version(host.state.mode, read_checked(pair.host.folder, path, host))
+            wanted = host and Version(host.state.mode, read_checked(pair.host.folder, path, host))
         elif (wanted := self._without_commit(pair, path, host, old, new)) is None:
             # The edit makes no sense without the commit, and arrives with it.
-            if not _is(base, new):
+            if not is_version(base, new):
                 self._handled[path] = handled
                 return []
             wanted = old
+        # Taking back an edit of the person's that the box has staged or committed would be a revert of it.
+        if own != old and not is_version(base, old):
+            if wanted == old and (is_version(base, own) or state_of(box) == state_of(base)):
+                wanted = own
+            elif base and wanted and old and own:
+                wanted = self._with_adopted(pair, path, base, wanted, old, own) or wanted
         steps = []
-        if not _is(base, wanted):
+        if not is_version(base, wanted):
             row = wanted and Row(wanted.state._replace(attributes=base.state.attributes if base else ""))
-            if _is(box, wanted):
+            if is_version(box, wanted):
                 pair.base.put(path, box and Row(box.state))
             elif state_of(box) == state_of(base):
                 steps.append((_edit(path, box, wanted), row))
@@ -155,19 +153,33 @@ class Withheld:
         return steps
 
     def _without_commit(
-        self, pair: Pair, path: str, host: Found, old: _Version | None, new: _Version | None
-    ) -> _Version | None:
+        self, pair: Pair, path: str, host: Found, old: Version | None, new: Version | None
+    ) -> Version | None:
         """Returns the old version with the person's uncommitted edit, or None if the two do not go together."""
         if not (old and new and all(stat.S_ISREG(mode) for mode in (old.mode, new.mode, host.state.mode))):
             return None
         if max(host.info.st_size, len(old.data), len(new.data)) > MAX_BYTES:
             return None
         data = self._merger.merge_texts(read_checked(pair.host.folder, path, host), new.data, old.data)
-        return None if data is None else _Version(old.mode, data)
+        return None if data is None else Version(old.mode, data)
+
+    def _with_adopted(
+        self, pair: Pair, path: str, base: Row, wanted: Version, old: Version, own: Version
+    ) -> Version | None:
+        """Adds to `wanted` the changes from `old` that both the base and the box's index have."""
+        if max(len(each.data) for each in (wanted, old, own)) > MAX_BYTES:
+            return None
+        merge, had = self._merger.merge_texts, self._merger.content_of(pair, path, base, own.data, wanted.data)
+        if had is None or (both := merge(own.data, old.data, had)) is None:
+            return None
+        # Going from both sets of changes to the box's alone removes those of the person's that the box lacks.
+        adopted = merge(had, both, own.data)
+        data = None if adopted is None else merge(wanted.data, old.data, adopted)
+        return None if data is None else Version(wanted.mode, data)
 
     def _merged(
-        self, pair: Pair, path: str, base: Row, box: Found, wanted: _Version, *known: _Version | None
-    ) -> _Version | None:
+        self, pair: Pair, path: str, base: Row, box: Found, wanted: Version, *known: Version | None
+    ) -> Version | None:
         """Returns the box's own change on top of `wanted`."""
         if not all(stat.S_ISREG(mode) for mode in (base.state.mode, box.state.mode, wanted.mode)):
             return None
@@ -177,7 +189,7 @@ class Withheld:
         original = self._merger.content_of(pair, path, base, *(each.data for each in known if each))
         data = None if original is None else self._merger.merge_texts(ours, original, wanted.data)
         mode = wanted.mode if box.state.mode == base.state.mode else box.state.mode
-        return None if data is None else _Version(mode, data)
+        return None if data is None else Version(mode, data)
 
     def _write(self, pair: Pair, steps: Sequence[tuple[Edit, Row | None]]) -> None:
         needed = {parent for edit, _ in steps if edit.new for parent in parents(edit.path)}
@@ -211,36 +223,7 @@ def restore_folders(pair: Pair, folders: Collection[str]) -> None:
                 pair.base.put(path, Row(State(mode_of(box))))
 
 
-def _checked_out(
-    change: CommittedChange, content: Mapping[str, bytes], present: Sequence[Found | Row]
-) -> Iterator[_Version | None]:
-    """Yields both blobs as files, with the permissions and the line endings that the path has had."""
-    files = [each.state for each in present if stat.S_ISREG(each.state.mode)]
-    texts = (content[blob.name] for blob in change.blobs if blob)
-    converted = {text: text.replace(b"\n", b"\r\n") for text in texts if b"\n" in text and b"\r" not in text}
-    if {each.digest for each in files}.isdisjoint(map(digest_of_bytes, converted.values())):
-        converted = {}
-    for blob in change.blobs:
-        if blob is None:
-            yield None
-        elif stat.S_ISLNK(blob.mode):
-            yield _Version(stat.S_IFLNK | 0o777, content[blob.name])
-        else:
-            mode = files[0].mode if files else blob.mode
-            if (mode ^ blob.mode) & stat.S_IXUSR:
-                mode = mode & ~0o111 | ((mode & 0o444) >> 2 if blob.mode & stat.S_IXUSR else 0)
-            yield _Version(mode, converted.get(content[blob.name], content[blob.name]))
-
-
-def _is(found: Found | Row | None, version: _Version | None) -> bool:
-    """Compares what git compares."""
-    if not (found and version):
-        return not (found or version)
-    bits = ~0o677
-    return found.state.mode & bits == version.mode & bits and found.state.digest == version.state.digest
-
-
-def _edit(path: str, box: Found | None, version: _Version | None) -> Edit:
+def _edit(path: str, box: Found | None, version: Version | None) -> Edit:
     content = None
     if version and stat.S_ISLNK(version.mode):
         content = Content(version.mode, link=os.fsdecode(version.data))
