@@ -257,6 +257,13 @@ def test_the_persons_commit_takes_back_no_edit_that_the_box_has_committed(review
     assert review.agent("git diff -U0 | grep '^[-+][a-z0-9]'") == "-7\n+uncommitted"
 
 
+def test_discarding_a_file_that_both_have_committed_takes_the_boxs_change_out_of_it(review):
+    review.agent("sed -i 's/5/box/' file; git rm -q gone; git commit -qam box")
+    review.person("sed -i 's/5/mine/' file; echo mine >> gone; git commit -qam mine")
+    ok(review.box.post("/review/discard", paths=["file", "gone"]))
+    assert review.agent("cat file gone") == review.person("seq 9; echo x")
+
+
 def test_an_applied_stash_goes_below_the_persons_newer_one(review):
     review.agent("echo box >> file; GIT_COMMITTER_DATE='2020-01-01 12:00' git stash -qm box")
     review.person("for n in 1 2; do echo $n >> gone; git stash -qm mine$n; done")

@@ -488,6 +488,7 @@ class PrivateCopy:
         self._held -= inflows.keys() - failed.keys()
         if withheld := inflows.keys() & self._withheld.changes.keys():
             self._withheld.forget(withheld)
+            self._withheld.follow(pair, withheld, are_discarded=True)
             self._flow_in(pair, withheld, is_new=False)
         # Such a folder stays for the files that the box's commit has in it.
         failed = {path: reason for path, reason in failed.items() if path not in self._withheld.folders}

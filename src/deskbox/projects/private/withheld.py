@@ -66,7 +66,7 @@ class Withheld:
         restore_folders(pair, folders)
         return stale | folders
 
-    def follow(self, pair: Pair, paths: Collection[str]) -> list[str]:
+    def follow(self, pair: Pair, paths: Collection[str], *, are_discarded: bool = False) -> list[str]:
         """Brings these withheld paths up to date. Returns those at which the box's own change is in the way."""
         due = [path for path in sorted(paths) if not self._is_handled(pair, path)]
         self.forget(due)
@@ -79,7 +79,7 @@ class Withheld:
             steps: list[tuple[Edit, Row | None]] = []
             for path in batch:
                 with contextlib.suppress(OSError, KeyError):
-                    steps += self._follow(pair, path, content)
+                    steps += self._follow(pair, path, content, is_discarded=are_discarded)
             self._write(pair, steps)
         return [path for path in due if path not in self._handled]
 
@@ -109,7 +109,9 @@ class Withheld:
                 batch, size = [], 0
         yield batch
 
-    def _follow(self, pair: Pair, path: str, content: Mapping[str, bytes]) -> list[tuple[Edit, Row | None]]:
+    def _follow(
+        self, pair: Pair, path: str, content: Mapping[str, bytes], *, is_discarded: bool
+    ) -> list[tuple[Edit, Row | None]]:
         """Returns the edit that the box's copy needs, if any, with the base that it has afterwards."""
         base, host = pair.base.get(path), pair.host.look(path)
         box = pair.box.look(path, base, is_fresh=True)
@@ -131,11 +133,11 @@ class Withheld:
                 return []
             wanted = old
         # Taking back an edit of the person's that the box has staged or committed would be a revert of it.
-        if own != old and not is_version(base, old):
-            if wanted == old and (is_version(base, own) or state_of(box) == state_of(base)):
+        if own != old and not is_version(base, old) and not is_discarded:
+            if base and wanted and old and own and (both := self._with_adopted(pair, path, base, wanted, old, own)):
+                wanted = both
+            elif wanted == old and (is_version(base, own) or state_of(box) == state_of(base)):
                 wanted = own
-            elif base and wanted and old and own:
-                wanted = self._with_adopted(pair, path, base, wanted, old, own) or wanted
         steps = []
         if not is_version(base, wanted):
             row = wanted and Row(wanted.state._replace(attributes=base.state.attributes if base else ""))
