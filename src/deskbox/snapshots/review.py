@@ -263,7 +263,7 @@ class _Chosen:
     def _apply_git(self, result: Applied, carried: list[GitChange]) -> None:
         for path, _, changes in self.selection.git if self._repositories else ():
             assert self._repositories is not None
-            done = self._repositories.apply(changes)
+            done = self._repositories.apply(changes, {each.path for each in self._pending})
             carried += done.carried
             notes = [*(f"in git: {each}." for each in git_notes.describe(done.carried)), *done.notices]
             result.notes += map(names.spell, notes)

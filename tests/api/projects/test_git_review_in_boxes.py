@@ -264,6 +264,31 @@ def test_discarding_a_file_that_both_have_committed_takes_the_boxs_change_out_of
     assert review.agent("cat file gone") == review.person("seq 9; echo x")
 
 
+@pytest.mark.parametrize(
+    "by_person", ["git switch -q main; git merge -q fix; git branch -qd fix", "commit mine; git switch -qc other"]
+)
+def test_commits_that_no_branch_would_keep_are_applied_as_files(review, by_person):
+    review.agent(f"git switch -qc fix; {BY_BOX}")
+    assert apply_refusals(review.box) == {}
+    review.agent("commit second")
+    review.person(by_person)
+    assert "on their own branch" not in review.box.get("/review").text
+    assert apply_refusals(review.box) == {}
+    assert review.person("git status -s") == review.agent("git status -s") == "?? second"
+    ok(review.box.post("/undo"))
+    assert review.person("git status -s; head -1 file") == "box"
+
+
+def test_apply_stages_no_edit_that_the_person_has_thrown_away(review):
+    review.person("echo debug >> gone; echo scratch > scratch; echo kept >> app/first")
+    review.agent("echo box >> file; git add -A; echo more >> file")
+    review.person("git restore gone; rm scratch")
+    done = ok(review.box.post("/review/apply"))
+    assert (done["refused"], "gone, scratch" in str(done["notes"]).replace(" and", ",")) == ([], True)
+    assert review.person("git status -s") == review.agent("git status -s") == "M  app/first\nMM file"
+    assert waiting(review) == []
+
+
 def test_an_applied_stash_goes_below_the_persons_newer_one(review):
     review.agent("echo box >> file; GIT_COMMITTER_DATE='2020-01-01 12:00' git stash -qm box")
     review.person("for n in 1 2; do echo $n >> gone; git stash -qm mine$n; done")
@@ -282,6 +307,7 @@ def test_the_diff_says_where_a_remote_would_lead_and_where_each_side_is(review):
     assert "what only main has" in review.box.get("/review").text
     review.person("git switch -q other")
     assert "the box is on branch feat, and you are on branch other" in review.box.get("/review").text
+    assert "The machine has switched to other" in str(ok(review.box.post("/review/apply"))["notes"])
 
 
 def test_what_a_box_has_only_fetched_is_not_work(desk):

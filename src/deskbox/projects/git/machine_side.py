@@ -211,8 +211,8 @@ class MachineSide:
     def _insert_stash(self, commit: str, message: str, stashes: Sequence[tuple[str, str]]) -> None:
         """Keeps the newer ones on top, for `git stash pop`. A reflog grows only at its end, so they are added again."""
         query = "".join(f"{each}\n" for each in (commit, *dict(stashes)))
-        lines = self.git.text("rev-list", "--no-walk", "--timestamp", "--stdin", stdin=query).splitlines()
-        times = {name: int(seconds) for seconds, name in map(str.split, lines)}
+        lines = self.git.text("rev-list", "--no-walk", "--timestamp", "--stdin", stdin=query) if stashes else ""
+        times = {name: int(seconds) for seconds, name in map(str.split, lines.splitlines())}
         newer = list(itertools.takewhile(lambda each: times[each[0]] > times[commit], stashes))
         self._change("update-ref", "--create-reflog", "-m", message, STASH, commit)
         for each, text in reversed(newer):

@@ -18,13 +18,15 @@ def warnings(plan: Plan) -> list[str]:
         f"you have switched to {short(key.name)}, {outcome}, unless you switch back"
         if plan.is_only_checked_out(key)
         else f"you have moved {short(key.name)} too, {outcome}, unless the box rebases"
+        if plan.conflicts[key].old
+        else f"you have deleted {short(key.name)}, so apply puts the box's below refs/deskbox"
         for key in branches[:MAX_NOTICES]
     ]
     if head := plan.outgoing.get(HEAD):
         old, new = (short(value or "") for value in head)
         rest = "" if plan.box_has_persons_commit else f", and what only {old} has stays as uncommitted"
         found.append(f"apply switches your checkout from {old} to {new}{rest}")
-    if plan.person_has_left:
+    if plan.leaves_commits_on_branch:
         current = short(plan.differences[HEAD].machine or "")
         found.append(
             f"you have switched to {current}, which the listed files are compared with. Apply leaves the box's commits "
@@ -49,6 +51,12 @@ def conflict(plan: Plan, key: Key, kept: str | None) -> str:
     problem = f"Both the box and the machine changed {describe(key)}"
     if branch := plan.branch_elsewhere(key, value):
         problem = f"Another worktree on the machine has {short(branch)} checked out"
+    elif key == HEAD and plan.person_has_left:
+        problem = f"The machine has switched to {short(plan.differences[key].machine or '')}"
+        if not kept:
+            return f"{problem}, and the box has now followed it there."
+    elif key.kind == "index":
+        problem += f" of {key.name}"
     elif plan.is_only_checked_out(key):
         problem = f"The machine has switched to {short(key.name)}, which the box changed"
     notice = f"{problem}, so both now have the machine's version in git. That by itself changes no file."
@@ -69,6 +77,10 @@ def still_committed(branch: str, paths: Sequence[str]) -> str:
         "them to your repository. To keep it out, have the box commit your version there, or drop its commits with "
         "`deskbox discard .git`, which leaves its other files waiting."
     )
+
+
+def not_staged(paths: Sequence[str]) -> str:
+    return f"Not staged: {abbreviate(paths)}. The box had staged versions that no file has any more."
 
 
 def rebase_advice(git: Git, branch: Key, base: str | None, theirs: str) -> str:

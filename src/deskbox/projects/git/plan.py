@@ -65,6 +65,11 @@ class Plan:
         return not (is_object_id(head.machine) and is_object_id(head.box))
 
     @property
+    def leaves_commits_on_branch(self) -> bool:
+        """Whether the person is on another branch than the box's, and that one can take the box's commits."""
+        return self.person_has_left and branch_of(self._sides.box_values) not in self.conflicts
+
+    @property
     def box_has_persons_commit(self) -> bool:
         sides = self._sides
         sides.quarantine.collect()

@@ -191,10 +191,13 @@ class Repositories:
                 repository.pending()
         return [self._paths.top(name) for name, each in self._repositories.items() if each.sides.machine.is_busy]
 
-    def apply(self, changes: Sequence[GitChange]) -> GitSync:
-        """Carries those of these changes that are still pending exactly so."""
+    def apply(self, changes: Sequence[GitChange], shown: Container[str] | None = None) -> GitSync:
+        """Carries those of these changes that are still pending exactly so. `shown` are the files listed with them."""
         result = GitSync()
         for repository, own in self._by_repository(changes):
+            if shown is not None:
+                with _errors("apply the box's changes to git"), Folder(self._work_tree) as work_tree:
+                    own = repository.drop_outdated(own, shown, work_tree, result)
             repository.apply(own, result)
         return result
 

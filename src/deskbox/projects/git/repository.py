@@ -105,7 +105,7 @@ class Repository:
         return {inner: change for path, change in changes.items() if (inner := self._in_folder(path))}
 
     def committed_elsewhere(self, work_tree: Folder) -> dict[str, bool]:
-        entries = self._exchange.divergence.committed_in_box() if self._look().person_has_left else {}
+        entries = self._exchange.divergence.committed_in_box() if self._look().leaves_commits_on_branch else {}
         return {
             inner: unfinished.matches(self.sides, work_tree, inner, entry)
             for path, entry in entries.items()
@@ -126,6 +126,24 @@ class Repository:
 
     def has_work(self) -> bool:
         return not proposed.is_only_fetched(self.sides, self._look().pending)
+
+    def drop_outdated(
+        self, changes: Sequence[GitChange], shown: Container[str], work_tree: Folder, result: GitSync
+    ) -> list[GitChange]:
+        """Unstages what the box has staged of an edit that the person has since dropped. Returns the other changes."""
+        plan = self._look()
+        staged = [key for key in self._listed(plan, changes) if key.kind == "index" and key in plan.outgoing]
+        outdated = [
+            key
+            for key in staged
+            if (entry := plan.outgoing[key].new) and (path := self._in_folder(key.name)) and path not in shown
+            if plan.staging.is_staged_in_box(key, entry) and not unfinished.matches(self.sides, work_tree, path, entry)
+        ]
+        if keys := set(outdated).difference(plan.staging.committed_apart(outdated)):
+            found = {key: plan.differences[key] for key in keys}
+            self._exchange.bring_in({key: Move(each.box, each.machine) for key, each in found.items()}, GitSync())
+            result.notices.append(self._rounds.prefix + messages.not_staged(sorted(key.name for key in keys)))
+        return [each for each in changes if Key(each.kind, each.name) not in keys]
 
     def apply(self, changes: Collection[GitChange], result: GitSync) -> None:
         dropped: set[GitChange] = set()
