@@ -38,8 +38,10 @@ if [ "$2" = shared ]; then # the home is a person's, who may use XFCE too
 fi
 cd "$WORKSPACE" || cd
 
-"$DBUS" --session --nofork --nopidfile --address="$DBUS_SESSION_BUS_ADDRESS" --print-address=3 3>"$here/ready" &
-read -r _ <"$here/ready"
+# The X server may still have the first pipe open, and its closing that would read as the end of the bus.
+mkfifo "$here/bus-ready"
+"$DBUS" --session --nofork --nopidfile --address="$DBUS_SESSION_BUS_ADDRESS" --print-address=3 3>"$here/bus-ready" &
+read -r _ <"$here/bus-ready"
 
 # With no session manager, nothing starts a screensaver, a lock or a key agent, or offers to shut the machine down.
 keep() {
