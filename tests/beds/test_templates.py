@@ -18,7 +18,8 @@ def test_set_up_runs_once_until_the_template_changes_or_is_built_again(image_ser
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(made, range(3))
     assert (first[1:], others) == (["one", "1500"], [first, first])
-    assert "setting up: sudo" in image_server.cli("template", "build", "once", "--again").stderr
+    steps = image_server.cli("template", "build", "once", "--again").stderr
+    assert ("setting up: sudo" in steps, "setting up: echo" in steps) == (True, True)
     second = made()
     define(image_server, "once", image="debian:test", user="1500", env={"WORD": "two"}, setup=setup)
     third = made()

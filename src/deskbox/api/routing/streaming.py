@@ -82,10 +82,11 @@ async def json_events(source: AsyncGenerator[bytes], headers: Mapping[str, str] 
 
 async def with_progress(request: Request, operation: Callable[[Report], Awaitable[BaseModel]]) -> Response:
     """Runs an operation that outlives a disconnect, and streams its progress if the client accepts JSON lines."""
-    latest: list[Progress] = []
+    # Only a step's last report is sent, but no step is skipped, however short.
+    unsent: dict[str, Progress] = {}
 
     def report(progress: Progress) -> None:
-        latest[:] = [progress]
+        unsent[progress.step] = progress
 
     task = boxes_of(request).tasks.spawn(operation(report), quiet=True)
     if NDJSON not in request.headers.get("accept", ""):
@@ -94,11 +95,17 @@ async def with_progress(request: Request, operation: Callable[[Report], Awaitabl
     async def lines() -> AsyncGenerator[bytes]:
         sent: Progress | None = None
         silent_seconds = 0.0
-        while not (await asyncio.wait([task], timeout=_PROGRESS_INTERVAL))[0]:
+        is_done = False
+        while not is_done:
+            is_done = bool((await asyncio.wait([task], timeout=_PROGRESS_INTERVAL))[0])
+            if is_done and sent is None:
+                task.result()  # before the first line, an error can still be the response's status
             silent_seconds += _PROGRESS_INTERVAL
-            if latest and (latest[0] != sent or silent_seconds > HEARTBEAT):
-                sent, silent_seconds = latest[0], 0
-                yield json_line({"type": "progress", **dataclasses.asdict(sent)})
+            news = [progress for progress in unsent.values() if progress != sent]
+            unsent.clear()
+            for progress in news or ([sent] if sent and silent_seconds > HEARTBEAT else []):
+                sent, silent_seconds = progress, 0
+                yield json_line({"type": "progress", **dataclasses.asdict(progress)})
         yield json_line({"type": "result", "result": task.result().model_dump()})
 
     return await json_events(lines(), {})
