@@ -13,15 +13,7 @@ from .values import HEAD, Key, object_of, short
 
 def warnings(plan: Plan) -> list[str]:
     branches = [key for key in plan.conflicts if key.name.startswith("refs/heads/")]
-    outcome = "so apply keeps yours and puts the box's below refs/deskbox"
-    found = [
-        f"you have switched to {short(key.name)}, {outcome}, unless you switch back"
-        if plan.is_only_checked_out(key)
-        else f"you have moved {short(key.name)} too, {outcome}, unless the box rebases"
-        if plan.conflicts[key].old
-        else f"you have deleted {short(key.name)}, so apply puts the box's below refs/deskbox"
-        for key in branches[:MAX_NOTICES]
-    ]
+    found = [_branch_warning(plan, key) for key in branches[:MAX_NOTICES]]
     if head := plan.outgoing.get(HEAD):
         old, new = (short(value or "") for value in head)
         rest = "" if plan.box_has_persons_commit else f", and what only {old} has stays as uncommitted"
@@ -35,6 +27,15 @@ def warnings(plan: Plan) -> list[str]:
     if reason := overlap(plan):
         found.append(f"apply refuses the box's commit, as {reason}")
     return found
+
+
+def _branch_warning(plan: Plan, key: Key) -> str:
+    name, outcome = short(key.name), "so apply keeps yours and puts the box's below refs/deskbox"
+    if plan.is_only_checked_out(key):
+        return f"you have switched to {name}, {outcome}, unless you switch back"
+    if plan.conflicts[key].old:
+        return f"you have moved {name} too, {outcome}, unless the box rebases"
+    return f"you have deleted {name}, so apply puts the box's below refs/deskbox"
 
 
 def overlap(plan: Plan) -> str | None:

@@ -140,8 +140,7 @@ class Repository:
             if plan.staging.is_staged_in_box(key, entry) and not unfinished.matches(self.sides, work_tree, path, entry)
         ]
         if keys := set(outdated).difference(plan.staging.committed_apart(outdated)):
-            found = {key: plan.differences[key] for key in keys}
-            self._exchange.bring_in({key: Move(each.box, each.machine) for key, each in found.items()}, GitSync())
+            self._reset_in_box(plan, keys)
             result.notices.append(self._rounds.prefix + messages.not_staged(sorted(key.name for key in keys)))
         return [each for each in changes if Key(each.kind, each.name) not in keys]
 
@@ -168,8 +167,7 @@ class Repository:
     def discard(self, changes: Collection[GitChange]) -> None:
         self.sides.awaits_lock = False
         plan = self._look()
-        found = {key: plan.differences[key] for key in self._listed(plan, changes)}
-        self._exchange.bring_in({key: Move(each.box, each.machine) for key, each in found.items()}, GitSync())
+        self._reset_in_box(plan, self._listed(plan, changes))
         self.sides.ledger.save()
         if self.sides.awaits_lock:
             raise GitError("git is at work in the box")
@@ -221,6 +219,10 @@ class Repository:
             for branch, remote in rewound_past_remotes(self.sides, moves)
         ]
         return moves
+
+    def _reset_in_box(self, plan: Plan, keys: Collection[Key]) -> None:
+        found = {key: plan.differences[key] for key in keys}
+        self._exchange.bring_in({key: Move(each.box, each.machine) for key, each in found.items()}, GitSync())
 
     def _phrases(self, stays: Mapping[Key, str]) -> list[str]:
         place = f" (in {self.name})" if self.name else ""

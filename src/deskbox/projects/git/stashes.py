@@ -41,8 +41,8 @@ def before_discard(sides: Sides, stashes: Iterable[str]) -> dict[str, str | None
     theirs, ours = (commit_of(each) for each in (sides.machine_values, sides.box_values))
     with contextlib.suppress(GitError):
         if theirs and ours and (paths := paths_in(git, stashes)):
-            files = blobs.differences(git, sides.quarantine.empty_tree, git.text("merge-base", theirs, ours))
-            return {path: files[path].new if path in files else None for path in paths}
+            files = listing.of_commit(git, git.text("merge-base", theirs, ours))
+            return {path: listing.entry(files, path) for path in paths}
     return {}
 
 
