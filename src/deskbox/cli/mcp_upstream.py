@@ -1,12 +1,9 @@
 """The real server's MCP endpoint for one box: the current folder's, unless another is named."""
 
 import contextlib
-import dataclasses
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -18,81 +15,32 @@ from mcp.client.streamable_http import streamable_http_client
 
 from ..base import workspace
 from ..base.errors import DeskboxError
-from ..base.home import Home, socket_address
-from ..base.settings import OPTIONS, Settings, load
+from ..base.home import socket_address
 from ..client.local_server import ensure_server
-from ..client.rest import RestClient, box_path, error_from_response
+from ..client.rest import box_path, error_from_response
 from ..client.server_settings import SettingsCheck
-from .connection import unchecked_client_of
-from .project import REVIEW_SUFFIX, own_box_name
+from .connection import home_of, unchecked_client_of
+from .project import current_folder, open_project, own_box_name
 
 # The revision without sessions, so that the real server can restart between two calls.
 _UPSTREAM_REVISION = "2026-07-28"
 
 _Result = TypeVar("_Result")
 
-_USER = "user"
-_LABEL = "deskbox.project"
-
-
-class Project:
-    """A project folder and the name of its box. `mounted` is None if the folder is not safe to share."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._folder = settings.root or Path.cwd()
-        self.mounted = workspace.default_workspace(settings)
-        self.box = own_box_name(self._folder)
-        self._review, self._containers = settings.review, settings.containers
-        # A template names its own user, and on Docker the box runs as the folder's owner without being asked to.
-        self._user = {"user": _USER} if settings.runtime == "namespaces" and not settings.template else {}
-        if self.mounted and self._review:
-            self.box += REVIEW_SUFFIX
-        if self.mounted is None:
-            self.box += "-private"
-            reason = workspace.unsafe_reason(self._folder, settings)
-            message = f"deskbox: {self._folder} is not shared with the box, as {reason}. To share it, pass --root."
-            print(message, file=sys.stderr)
-
-    def ensure_box(self, client: RestClient) -> str:
-        """Creates the box unless it exists. Returns its id, which unlike its name cannot pass to another box."""
-        mounts = []
-        if self.mounted:
-            source = workspace.logical_path(self.mounted)
-            mounts.append({"source": str(source), "target": str(self.mounted), "review": self._review})
-        folder = self.mounted and str(self.mounted)
-        spec = {"name": self.box, "mounts": mounts, "workspace": folder, "start_on_use": True} | self._user
-        spec |= {"containers": True} if self._containers else {}
-        try:
-            info = client.call("POST", "/v1/boxes", spec | {"labels": {_LABEL: self._folder.name[:200]}})
-        except DeskboxError as error:
-            if error.code != "already_exists":
-                raise
-            # Any agent can create a box of any name, and could lie in wait for this project's work.
-            info = next(box for box in client.call("GET", "/v1/boxes")["boxes"] if self.box in (box["name"], box["id"]))
-            if info["made_by"] != "owner":
-                message = f"An agent made the box {self.box}. Run: deskbox rm {self.box}"
-                raise DeskboxError("already_exists", message) from None
-            if self._containers and not info["containers"]:
-                client.call("PUT", box_path(info["id"], "/containers"), {"enabled": True})
-        return str(info["id"])
-
 
 class Upstream:
     """An MCP client for one box, which outlives restarts of the server and the deletion of a project's box."""
 
     def __init__(self, args: Namespace) -> None:
-        settings = load({"home": args.home, "root": args.root})
-        if args.root is None and not os.environ.get(OPTIONS["root"].variable, "").strip():
-            settings = dataclasses.replace(settings, root=None)  # config.toml's is the default box's, not a project's
-        self._home = Home(settings.home)
+        self._args = args
+        self._home = home_of(args)
         self.rest = unchecked_client_of(args)
         self._settings_check = SettingsCheck(self.rest, self._home, uses_default_box=args.box == "default")
         if args.box and args.root:
             raise DeskboxError("invalid_request", "A box that exists has its folders already. Pass --box or --root.")
         if self.rest.remote_url and not args.box:
             raise DeskboxError("invalid_request", "A server at DESKBOX_URL cannot mount this folder. Pass --box.")
-        self._project = None if args.box else Project(settings)
-        self.box: str = self._project.box if self._project else args.box
+        self.box: str = args.box or own_box_name(args.root or current_folder())
         self._query = urlencode({"tools": args.tools})
         self.is_prepared = False
 
@@ -103,11 +51,15 @@ class Upstream:
                 self._settings_check.require()
                 self._check_box()
                 return
-        if not self.rest.remote_url:
-            ensure_server(self._home, workspace.search_path_without(self._project.mounted if self._project else None))
-        self._settings_check.require()
-        if self._project:
-            self.box = self._project.ensure_box(self.rest)
+        if self._args.box:
+            if not self.rest.remote_url:
+                ensure_server(self._home, workspace.search_path_without(None))
+            self._settings_check.require()
+        else:
+            project = open_project(self._args, root=self._args.root, search_parents=False)
+            self.box = project.id
+            for note in project.notes:
+                print(f"deskbox: {note}", file=sys.stderr)
         self._check_box()
         self.is_prepared = True
 

@@ -12,8 +12,10 @@ from typing import Any
 
 from ..base import workspace
 from ..base.errors import DeskboxError
+from ..base.settings import OPTIONS, load
 from ..client import local_server
 from ..client.rest import RestClient, box_path
+from ..client.server_settings import SettingsCheck
 from ..guest.shared import names
 from . import output
 from .arguments import argument
@@ -92,6 +94,66 @@ class ProjectBox:
         if (here := self.here) and Path(path).is_relative_to(here.target):
             return os.path.relpath(here.source / Path(path).relative_to(here.target), current_folder())
         return path
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenedProject:
+    client: RestClient
+    id: str
+    """The box's id, which unlike its name cannot pass to another box."""
+    name: str
+    folder: Path | None
+    """The project's folder, or None if it is not safe to share."""
+    cwd: str
+    """The current folder as the box sees it, or the box's workspace if the box does not see it."""
+    notes: list[str]
+    """Sentences for the person, which the caller prints."""
+    awaiting_trust: list[str]
+    """The settings that do not apply until the person runs `deskbox trust`."""
+
+
+def open_project(
+    args: Namespace, *, root: Path | None = None, review: bool | None = None, search_parents: bool = True
+) -> OpenedProject:
+    """Starts the server unless one runs, and creates or updates the box of the project that we are in.
+
+    `root` names the project's folder. Without `search_parents`, the project is the current folder itself.
+    """
+    home, client = home_of(args), unchecked_client_of(args)
+    if client.remote_url:
+        raise DeskboxError("invalid_request", "A server at DESKBOX_URL cannot mount this folder. Pass --box.")
+    settings = load({"home": args.home, "root": root})
+    if root is None and not os.environ.get(OPTIONS["root"].variable, "").strip():
+        settings = dataclasses.replace(settings, root=None)  # config.toml's is the default box's, not a project's
+    folder, mounted = settings.root or Path.cwd(), workspace.default_workspace(settings)
+    review = settings.review if review is None else review
+    local_server.ensure_server(home, workspace.search_path_without(mounted))
+    SettingsCheck(client, home).require()
+    name, notes = own_box_name(folder), []
+    spec: dict[str, Any] = {"start_on_use": True, "labels": {"deskbox.project": folder.name[:200]}}
+    if mounted:
+        name += REVIEW_SUFFIX if review else ""
+        mount = {"source": str(workspace.logical_path(mounted)), "target": str(mounted), "review": review}
+        spec |= {"mounts": [mount], "workspace": str(mounted)}
+    else:
+        name += "-private"
+        reason = workspace.unsafe_reason(folder, settings)
+        notes.append(f"{folder} is not shared with the box, as {reason}. To share it, pass --root.")
+    # A template names its own user, and on Docker the box runs as the folder's owner without being asked to.
+    spec |= {"user": "user"} if settings.runtime == "namespaces" and not settings.template else {}
+    try:
+        info = client.call("POST", "/v1/boxes", spec | {"name": name, "containers": settings.containers})
+    except DeskboxError as error:
+        if error.code != "already_exists":
+            raise
+        # Any agent can create a box of any name, and could lie in wait for this project's work.
+        info = next(box for box in client.call("GET", "/v1/boxes")["boxes"] if name in (box["name"], box["id"]))
+        if info["made_by"] != "owner":
+            raise DeskboxError("already_exists", f"An agent made the box {name}. Run: deskbox rm {name}") from None
+        if settings.containers and not info["containers"]:
+            client.call("PUT", box_path(info["id"], "/containers"), {"enabled": True})
+    cwd = str(current_folder()) if mounted and current_folder().is_relative_to(mounted) else info["workspace"]
+    return OpenedProject(client, info["id"], name, mounted, cwd, notes, [])
 
 
 def find(args: Namespace) -> ProjectBox:
