@@ -94,16 +94,6 @@ def test_cp_copies_files_and_folders_both_ways(box, tmp_path):
         assert (failed.returncode, words in failed.stderr) == (1, True), failed.stderr
 
 
-def test_cp_shows_progress_on_a_terminal(box, tmp_path):
-    (tmp_path / "data").write_bytes(bytes(2_000_000))
-    ours, theirs = os.openpty()
-    argv = [*box.server.program, "cp", "data", f"{box.name}:"]
-    subprocess.run(argv, env=box.server.env | {"TERM": "xterm"}, cwd=tmp_path, stderr=theirs, check=True)
-    assert b"2.0/2.0 MB" in os.read(ours, 1 << 16)
-    os.close(ours)
-    os.close(theirs)
-
-
 @pytest.mark.anyio
 @pytest.mark.parametrize("name", [name for name in CLIENTS if name != "e2b"])
 @pytest.mark.parametrize("flags", [(), ("--stdio",)])

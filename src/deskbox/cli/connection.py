@@ -1,19 +1,30 @@
 """Reaching the server that a command is meant for."""
 
+import contextlib
 from argparse import Namespace
 from collections.abc import Iterable
+from http.client import HTTPResponse
 from typing import Any
 
 from ..base.home import Home
 from ..client.rest import RestClient, connection_lost_error, resolve_home
 from ..client.server_settings import SettingsCheck, Use
-from . import output
+from . import output, progress, slow_requests
 
 # Differing settings never stop any other command, so that they cannot lock the owner out.
 _USES: dict[str, Use] = {
     **dict.fromkeys(("create", "fork", "connect", "build"), "create"),
     **dict.fromkeys(("exec", "attach", "login", "start", "resume"), "run"),
 }
+
+
+class _Client(RestClient):
+    """Shows a spinner while a request that can be slow waits for its response, unless the command shows its own."""
+
+    def open(self, method: str, path: str, body: object = None, **options: Any) -> HTTPResponse:
+        label = None if progress.is_busy() else slow_requests.label_of(method, path)
+        with output.working(label) if label else contextlib.nullcontext():
+            return super().open(method, path, body, **options)
 
 
 def home_of(args: Namespace) -> Home:
@@ -29,7 +40,7 @@ def client_of(args: Namespace) -> RestClient:
 
 def unchecked_client_of(args: Namespace) -> RestClient:
     """Returns a client for the command's server. --home takes precedence over DESKBOX_URL."""
-    return RestClient(home_of(args)) if args.home else RestClient.from_environment(home_of(args))
+    return _Client(home_of(args)) if args.home else _Client.from_environment(home_of(args))
 
 
 def run_job(

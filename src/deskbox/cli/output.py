@@ -7,12 +7,10 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TextIO
 
 from ..base.errors import DeskboxError
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
+from . import progress
 
 
 def printable(text: str) -> str:
@@ -33,14 +31,19 @@ def format_time(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
 
 
+def _print(text: str, file: TextIO | None = None) -> None:
+    with progress.hidden():
+        print(text, file=file)
+
+
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    _print(json.dumps(value, indent=2))
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print(printable("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()))
+        _print(printable("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()))
 
 
 def print_result(args: Namespace, result: object, text: str) -> None:
@@ -48,7 +51,7 @@ def print_result(args: Namespace, result: object, text: str) -> None:
     if args.json:
         print_json(result)
     else:
-        print(text)
+        _print(text)
 
 
 def print_listing(args: Namespace, result: object, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -60,13 +63,14 @@ def print_listing(args: Namespace, result: object, header: Sequence[str], rows: 
 
 
 def print_note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    _print(printable(text), sys.stderr)
 
 
 def confirm(question: str) -> bool:
     """Asks the person at the terminal. Anything but yes means no."""
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    with progress.hidden():
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def print_left_out(left_out: Sequence[str]) -> None:
@@ -76,7 +80,7 @@ def print_left_out(left_out: Sequence[str]) -> None:
 
 
 def print_error(error: DeskboxError) -> None:
-    print("deskbox:", "\n".join(map(printable, error.message.split("\n"))), file=sys.stderr)
+    _print("deskbox: " + "\n".join(map(printable, error.message.split("\n"))), sys.stderr)
 
 
 def act_on_each(args: Namespace, key: str, action: Callable[[str], tuple[object, str]]) -> int:
@@ -105,39 +109,28 @@ def remove_each(args: Namespace, remove: Callable[[str], object]) -> int:
     return act_on_each(args, "removed", remove_one)
 
 
+def working(label: str) -> contextlib.AbstractContextManager[progress.Step]:
+    """Shows a spinner with this label on a terminal, if the block proves slow. Only this module may print in it."""
+    return progress.showing(progress.Step(printable(label)))
+
+
 @contextlib.contextmanager
 def transfer_progress(label: str, total_bytes: int | None) -> Iterator[Callable[[int], None]]:
-    """Shows a progress bar if stderr is a terminal. Yields a function that advances it by a number of bytes."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    with _progress_bars() as bars:
-        task = bars.add_task(printable(label), total=total_bytes)
-        yield lambda size: bars.advance(task, size)
+    """Is like `working`, with a bar if the total is known. Yields a function that advances it by a number of bytes."""
+    with progress.showing(progress.Step(printable(label), total_bytes)) as step:
+        yield step.advance
 
 
 @contextlib.contextmanager
 def job_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields a function that shows a job's progress events: a bar for each step or, with no terminal, a line."""
-    if not sys.stderr.isatty():
+    if not progress.is_available():
         print_once = functools.cache(print_note)
         yield lambda event: print_once(event["step"])
         return
-    with _progress_bars() as bars:
+    with working("Waiting for the server") as step:
 
         def on_progress(event: dict[str, Any]) -> None:
-            step = printable(event["step"])
-            if bars.tasks and bars.tasks[0].description != step:
-                bars.remove_task(bars.task_ids[0])
-            task = bars.task_ids[0] if bars.tasks else bars.add_task(step, total=None)
-            bars.update(task, completed=event["done"], total=event["total"])
+            step.label, step.done_bytes, step.total_bytes = printable(event["step"]), event["done"], event["total"]
 
         yield on_progress
-
-
-def _progress_bars() -> "Progress":
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TransferSpeedColumn()
-    return Progress(*columns, console=Console(stderr=True), transient=True)

@@ -26,7 +26,8 @@ def doctor(args: Namespace) -> int:
 def _check_host(args: Namespace) -> bool:
     from ..diagnostics import diagnose
 
-    findings = diagnose(args.home)
+    with output.working("Trying a box on this machine"):
+        findings = diagnose(args.home)
     if args.json:
         output.print_json({"findings": [dataclasses.asdict(finding) for finding in findings]})
     else:

@@ -6,6 +6,7 @@ from typing import Any
 from ...base.errors import DeskboxError
 from ...base.settings import OPTIONS
 from ...base.settings.values import ListOf, lenient_switch, switch
+from .. import output
 from ..arguments import CommandSet, argument, flag
 
 _SHUTDOWN_TIMEOUT = 120
@@ -48,7 +49,8 @@ def shut_down(args: Namespace) -> None:
     client.call("POST", "/v1/server/shutdown")
     if client.remote_url:
         print("the server is shutting down")
-    elif poll_until(lambda: not home_of(args).is_locked(), _SHUTDOWN_TIMEOUT, interval=0.02):
-        print("the server has ended")
-    else:
-        raise DeskboxError("timeout", "The server is still stopping its boxes. See its log.")
+        return
+    with output.working("Stopping the server's boxes"):
+        if not poll_until(lambda: not home_of(args).is_locked(), _SHUTDOWN_TIMEOUT, interval=0.02):
+            raise DeskboxError("timeout", "The server is still stopping its boxes. See its log.")
+    print("the server has ended")
