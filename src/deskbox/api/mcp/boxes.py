@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from ...base.errors import DeskboxError
 from ...box import info
 from ...state.spec import BoxSpec, Environment, Limits, Seconds
+from .schemas import Connection, Variant
 from .tool import AcceptJsonText, Caller, ToolModel, tool, validating_arguments
 
 
@@ -14,18 +15,21 @@ class ListArguments(ToolModel):
     """Show this one in full, with its usage."""
 
 
-@tool("ListBoxes", read_only=True)
+def _describing_one(connection: Connection) -> Variant | None:
+    return Variant(description="Describe the box, with its usage.") if connection.one_box else None
+
+
+@tool("ListBoxes", read_only=True, variant=_describing_one)
 async def list_boxes(caller: Caller, args: ListArguments) -> str:
     """List the boxes. Each is a separate computer; other tools use the default one unless given `box`."""
-    if args.box:
+    if args.box or caller.principal.role == "box":
         return (await info.inspect(caller.box(args.box))).model_dump_json(exclude_none=True)
     boxes = map(info.describe, caller.boxes.list(caller.principal))
     lines = (
         f"{box.name} {box.state} {box.workspace} {box.image} {json.dumps(box.labels) if box.labels else ''}".strip()
         for box in boxes
     )
-    templates = [] if caller.principal.role == "box" else [f"(templates: {', '.join(caller.boxes.templates.all)})"]
-    return "\n".join([*lines, *templates])
+    return "\n".join([*lines, f"(templates: {', '.join(caller.boxes.templates.all)})"])
 
 
 class ManageArguments(ToolModel):
@@ -46,13 +50,24 @@ class ManageArguments(ToolModel):
     labels: Annotated[dict[str, str], AcceptJsonText] = {}
 
 
-@tool("ManageBox", read_only=False)
+def _managing_one(connection: Connection) -> Variant | None:
+    if not connection.one_box:
+        return None
+    return Variant(
+        without_arguments=["image", "template", "idleTimeoutSeconds", "network", "memoryMb", "cpus", "env", "labels"],
+        without_actions=["create", "delete"],
+        description="Change the box's state. Stop keeps its files.",
+        argument_descriptions={"lifetimeSeconds": "For renew: delete it after this long."},
+    )
+
+
+@tool("ManageBox", read_only=False, variant=_managing_one)
 async def manage_box(caller: Caller, args: ManageArguments) -> str:
     """Create an empty box, or change one's state. Stop keeps its files; delete does not."""
     if args.action == "create":
         box = await caller.boxes.create(caller.principal, _spec(args))
         return f"created box {box.name}; pass box={box.name!r} to other tools to work in it"
-    if not args.box:
+    if not args.box and caller.principal.role != "box":
         raise DeskboxError("invalid_request", f"Name the box to {args.action}.")
     used = {"action", "box", *(["lifetime_seconds"] if args.action == "renew" else [])}
     if unused := args.model_dump(exclude=used, exclude_defaults=True):

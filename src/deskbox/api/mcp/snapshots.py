@@ -12,6 +12,7 @@ from ...snapshots import undo as undos
 from ...snapshots.listing import Change, Query, paths_in
 from ...state.records import SnapshotName
 from ...state.spec import Label, SystemText
+from .schemas import Connection, Variant
 from .tool import AcceptSingleItem, Caller, InBox, tool
 
 _MAX_PATHS = 300
@@ -35,7 +36,12 @@ class ChangesArguments(InBox):
     cursor: str | None = None
 
 
-@tool("Snapshot", read_only=False)
+def _without_forks(connection: Connection) -> Variant | None:
+    description = "Snapshot the box, roll back (processes restart), or undo project paths."
+    return Variant(["count"], ["fork"], description) if connection.one_box else None
+
+
+@tool("Snapshot", read_only=False, variant=_without_forks)
 async def snapshot(caller: Caller, args: SnapshotArguments) -> str:
     """Snapshot a box, roll back (processes restart), fork, or undo project paths."""
     box, snapshots, agent = caller.box(args.box), caller.boxes.snapshots, caller.principal

@@ -1,4 +1,4 @@
-"""MCP tools, with flat input schemas that every client accepts, helpers for their results, and their named sets."""
+"""MCP tools: how one is defined and called, helpers for its results, and the named sets of them."""
 
 import base64
 import contextlib
@@ -7,11 +7,11 @@ import functools
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import pydantic
 from mcp import types
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from ...abilities.files.paths import Scope
@@ -25,10 +25,12 @@ from ...box.audit import error_code
 from ...box.box import Box
 from ...manager.manager import BoxManager
 from ..http.audit import audit_if_unrecorded
+from . import schemas
+from .progress import Progress, ReportProgress
+from .schemas import Connection, Variant
 
 INVALID_ARGUMENTS = 'validating "arguments": '
 """How the message about invalid arguments begins. Clients match these exact words."""
-_SCHEMA_KEYWORDS = ("type", "description", "enum", "default", "required")
 
 _Value = TypeVar("_Value")
 
@@ -73,7 +75,7 @@ class ToolModel(BaseModel):
 
 
 class InBox(ToolModel):
-    box: Annotated[str | None, Field(description="Another box.")] = None
+    box: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +87,8 @@ class Caller:
     accounts: Accounts
     url: str
     """The server's base URL as this caller sees it, for building links."""
+    progress: Progress | None = None
+    """Set for one call, if its client asked for progress notifications."""
 
     @property
     def max_output_chars(self) -> int:
@@ -108,12 +112,27 @@ class Tool:
     arguments: type[BaseModel]
     handler: Handler
     format_error: Callable[[DeskboxError], types.CallToolResult]
+    variant: Callable[[Connection], Variant | None] | None = None
 
-    async def call(self, caller: Caller, values: dict[str, Any]) -> types.CallToolResult:
+    def offered_on(self, connection: Connection) -> "Tool":
+        """Returns the tool without the arguments and actions that cannot work on that connection."""
+        definition = self.definition
+        if variant := self.variant and self.variant(connection):
+            definition = variant.applied_to(definition)
+        if connection.one_box:
+            definition = Variant(without_arguments=["box"]).applied_to(definition)
+        return dataclasses.replace(self, definition=definition)
+
+    async def call(
+        self, caller: Caller, values: dict[str, Any], report_progress: ReportProgress | None = None
+    ) -> types.CallToolResult:
         """Runs the tool. Its result, or its error, ends with any note that a person left for the caller."""
         call = Call(caller.principal, "mcp")
+        if progress := report_progress and Progress(self.definition.name, report_progress):
+            caller = dataclasses.replace(caller, progress=progress)
         try:
-            result = await self._run(caller, call, values)
+            with progress.reporting() if progress else contextlib.nullcontext():
+                result = await self._run(caller, call, values)
         except DeskboxError as error:
             result = self.format_error(error)
         if note := caller.boxes.deliver_note(call):
@@ -157,7 +176,12 @@ def validating_arguments() -> Iterator[None]:
 
 
 def tool(
-    name: str, *, read_only: bool, result: type[BaseModel] | None = None, open_world: bool = False
+    name: str,
+    *,
+    read_only: bool,
+    result: type[BaseModel] | None = None,
+    open_world: bool = False,
+    variant: Callable[[Connection], Variant | None] | None = None,
 ) -> Callable[[Handler], Tool]:
     """Makes a function a tool. Its docstring is the description, and the type of its `args` gives the input schema."""
 
@@ -166,11 +190,12 @@ def tool(
         definition = types.Tool(
             name=name,
             description=" ".join(inspect.cleandoc(handler.__doc__ or "").split()),
-            input_schema=_flatten_schema(arguments.model_json_schema()),
-            output_schema=_output_schema(result) if result else None,
-            annotations=types.ToolAnnotations(read_only_hint=read_only, open_world_hint=open_world),
+            input_schema=schemas.input_schema(arguments),
+            output_schema=schemas.output_schema(result) if result else None,
+            # An open world is the protocol's default, and the tool list must stay short.
+            annotations=types.ToolAnnotations(read_only_hint=read_only, open_world_hint=None if open_world else False),
         )
-        return Tool(definition, arguments, handler, error_result)
+        return Tool(definition, arguments, handler, error_result, variant)
 
     return define
 
@@ -194,31 +219,6 @@ def required(value: _Value | None, name: str) -> _Value:
 def error_result(error: DeskboxError) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=error.message)]
     return types.CallToolResult(content=content, is_error=True, _meta={"deskbox/code": error.code})
-
-
-def _output_schema(result: type[BaseModel]) -> dict[str, Any]:
-    """Returns the schema of a structured result. It stays open, as a person's note may be added to any result."""
-    schema = _flatten_schema(result.model_json_schema())
-    del schema["additionalProperties"]
-    return schema
-
-
-def _flatten_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Simplifies a JSON schema to one type for each property, and the keywords that all clients know."""
-    # The server still checks the bounds.
-    if "anyOf" in schema:
-        (only,) = (choice for choice in schema["anyOf"] if choice["type"] != "null")
-        schema = only | schema
-    flat = {keyword: schema[keyword] for keyword in _SCHEMA_KEYWORDS if schema.get(keyword) not in (None, {}, [], "")}
-    if flat.get("default") is False:  # it is implied, and the tool list must stay short
-        del flat["default"]
-    if "properties" in schema:
-        flat.pop("description", None)
-        flat["properties"] = {name: _flatten_schema(part) for name, part in schema["properties"].items()}
-    for keyword in ("items", "additionalProperties"):
-        if keyword in schema:
-            flat[keyword] = _flatten_schema(schema[keyword]) if isinstance(schema[keyword], dict) else schema[keyword]
-    return flat
 
 
 class Catalog:
@@ -246,7 +246,8 @@ class Catalog:
                 if first_tool is not tool:
                     both = " and ".join(sorted((first_set, name)))
                     raise DeskboxError("invalid_request", f"{both} have tools of one name. Choose one.")
-        return {name: tool for name, (_, tool) in chosen.items()}
+        connection = Connection(one_box, chosen.keys())
+        return {name: tool.offered_on(connection) for name, (_, tool) in chosen.items()}
 
 
 def with_note(text: str, note: str | None) -> str:
