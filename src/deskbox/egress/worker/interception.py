@@ -143,7 +143,8 @@ class _Session:
         if b"content-length" in names and b"transfer-encoding" in names:
             raise _RejectedError(400, "Send Content-Length or Transfer-Encoding, not both.")
         if filled and names.get(b"upgrade", b"").lower() == b"websocket":
-            raise _RejectedError(501, "Deskbox cannot mask a secret in a WebSocket, so it sends none there. Use HTTPS.")
+            # At this status Codex turns to HTTPS at once. At any other it first retries for several seconds.
+            raise _RejectedError(426, "Deskbox cannot mask a secret in a WebSocket, so it sends none there. Use HTTPS.")
         headers = _without(headers, b"accept-encoding", b"te", *(_UNMASKABLE + _ROUTING if filled else ()))
         mask = Mask([secret.value for secret in secrets], {text[6:] for text in filled if text.startswith(b"Basic ")})
         return [*headers, (b"Accept-Encoding", b"identity")], mask, bool(filled)
