@@ -15,6 +15,11 @@ import threading
 HOSTS = {"public.test": "203.0.113.5", "intranet.test": "10.1.2.3", "printer.test": "192.168.7.7"}
 # Other sites behind the address of public.test.
 NEIGHBOURS = ("git.test", "api.test", "other.test", "files.test", "forged.test", "a.wild.test")
+# The hosts of coding agents' services, which are behind that address too.
+AGENT_HOSTS = (
+    *("api.anthropic.com", "platform.claude.com", "api.openai.com", "auth.openai.com", "chatgpt.com"),
+    *(f"{name}.googleapis.com" for name in ("generativelanguage", "cloudcode-pa", "oauth2", "www")),
+)
 MACHINE = "198.51.100.9"
 # A public host with no name, one that a router calls unreachable, and one on a network with no route.
 NAMELESS, ABSENT, UNROUTED = "203.0.113.77", "203.0.113.200", "203.0.113.201"
@@ -59,7 +64,7 @@ def main():
         hosts.write(
             "127.0.0.1 localhost loop.test\n" + "".join(f"{address} {name}\n" for name, address in HOSTS.items())
         )
-        hosts.write("".join(f"{HOSTS['public.test']} {name}\n" for name in NEIGHBOURS))
+        hosts.write("".join(f"{HOSTS['public.test']} {name}\n" for name in NEIGHBOURS + AGENT_HOSTS))
         hosts.write("".join(f"{address} {name}\n" for name, address in IPV6_HOSTS.items()))
         hosts.flush()
         subprocess.run(["mount", "--bind", hosts.name, "/etc/hosts"], check=True)

@@ -1,4 +1,4 @@
-"""A stand-in for a model's provider. It streams scripted answers in OpenAI's two wire formats and in Anthropic's."""
+"""A stand-in for a model's provider. It streams scripted answers in OpenAI's, Anthropic's and Google's formats."""
 
 import contextlib
 import http.server
@@ -10,7 +10,9 @@ from urllib.parse import urlsplit
 
 class Call(NamedTuple):
     tool: str
-    arguments: dict
+    arguments: dict | str
+    """Text is for a custom tool of OpenAI's."""
+    namespace: str | None = None
 
 
 class Raw(NamedTuple):
@@ -50,8 +52,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if isinstance(item, Raw):
             status, kind, text = item.status, "application/json", json.dumps(item.body)
         else:
-            events = _FORMATS[path](item, f"id_{len(self.server.requests)}", body["model"])
-            status, kind, text = 200, "text/event-stream", "".join(map(_as_event, events))
+            status, kind = 200, "text/event-stream"
+            text = stream(path, item, f"id_{len(self.server.requests)}", body["model"])
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("X-Should-Retry", "false")
@@ -60,6 +62,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def stream(path, item, name, model):
+    """Returns the event stream that answers a request for `path` with text or a Call. `name` is the answer's id."""
+    events = next(events for ending, events in _FORMATS.items() if path.endswith(ending))
+    return "".join(map(_as_event, events(item, name, model)))
 
 
 def _as_event(event):
@@ -83,8 +91,12 @@ def _responses(item, name, model):
     response = {"id": name, "object": "response", "created_at": 1, "model": model, "output": []}
     yield {"type": "response.created", "response": response | {"status": "in_progress"}}
     place = {"item_id": f"item_{name}", "output_index": 0}
-    if isinstance(item, Call):
+    if isinstance(item, Call) and isinstance(item.arguments, str):
+        output = {"type": "custom_tool_call", "id": f"item_{name}", "call_id": name, "name": item.tool}
+        output |= {"input": item.arguments, "namespace": item.namespace}
+    elif isinstance(item, Call):
         output = {"type": "function_call", "id": f"item_{name}", "call_id": name, "name": item.tool, "arguments": ""}
+        output |= {"namespace": item.namespace} if item.namespace else {}
         yield {"type": "response.output_item.added", "output_index": 0, "item": output}
         yield {"type": "response.function_call_arguments.delta", "delta": json.dumps(item.arguments), **place}
         output = output | {"arguments": json.dumps(item.arguments)}
@@ -115,7 +127,23 @@ def _messages(item, name, model):
     yield {"type": "message_stop"}
 
 
-_FORMATS = {"/v1/chat/completions": _chat, "/v1/responses": _responses, "/v1/messages": _messages}
+def _gemini(item, name, _model):
+    is_call = isinstance(item, Call)
+    part = {"functionCall": {"id": name, "name": item.tool, "args": item.arguments}} if is_call else {"text": item}
+    yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+
+
+def _code_assist(item, name, model):
+    return ({"response": event} for event in _gemini(item, name, model))
+
+
+_FORMATS = {
+    "/chat/completions": _chat,
+    "/responses": _responses,
+    "/messages": _messages,
+    "/v1internal:streamGenerateContent": _code_assist,
+    ":streamGenerateContent": _gemini,
+}
 
 
 @contextlib.contextmanager

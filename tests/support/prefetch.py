@@ -6,7 +6,7 @@ worker that needs the same thing, or conda's lock, waits for it.
 
 from concurrent.futures import ThreadPoolExecutor
 
-from . import apparmor, conda, desktops, engines, roots, services
+from . import apparmor, conda, desktops, engines, real_agents, roots, services
 from .kubernetes import cluster
 
 
@@ -19,6 +19,7 @@ def build_roots():
 def install_programs():
     cluster.installed()
     engines.current_docker()
+    real_agents.installed()
     for name in ("traefik", "docker-compose", "code-server"):
         conda.program(name)
 
