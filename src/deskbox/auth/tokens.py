@@ -140,6 +140,7 @@ class Tokens:
         lifetime: float | None = None,
         secret_lifetime: float | None = None,
         accounts: Sequence[str] = (),
+        id_prefix: str = "",
     ) -> NewToken:
         """Creates a token. An agent can create only box tokens, which can do less than its own.
 
@@ -159,7 +160,7 @@ class Tokens:
         ends = [] if lifetime is None else [now + lifetime]
         if maker:  # otherwise a caller could outlast its own token through one that it made
             ends += [own.expires_at for own, _ in self._secrets_of(principal.token_id).values() if own.expires_at]
-        token_id, end = maker + secrets.token_hex(4), min(ends, default=None)
+        token_id, end = maker + id_prefix + secrets.token_hex(4), min(ends, default=None)
         info = TokenInfo(
             id=token_id, role=role, box_id=box_id, name=name, created_at=now, expires_at=end, accounts=tuple(accounts)
         )

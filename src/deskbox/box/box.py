@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.run_clock import RunClock
-from ..base.tasks import BackgroundTasks, CancellableWait
+from ..base.tasks import BackgroundTasks, CancellableWait, Changes
 from ..runtimes import BoxConfig, Instance
 from ..state.clock import Clock
 from ..state.database import Store
@@ -62,6 +62,7 @@ class Box(StoredBox):
         self.run_clock = RunClock()
         """The clock of every timeout on the box. It stands still while the box is frozen."""
         self.control = Control(self, timeline)
+        self.state_changes = Changes()
         self.traffic = Traffic(self, clock, timeline, tasks)
         self.edit_lock = asyncio.Lock()
         self._mounts = FolderMounts(self, runner.histories)
@@ -133,6 +134,7 @@ class Box(StoredBox):
                     return await work()
                 finally:
                     self._timers.schedule(self.record, self.state)
+                    self.state_changes.notify()
                     if self._audit_state and self.state != before and (audit or self.state == "gone"):
                         self.timeline.record_transition(self.record, before, self.state, by)
 

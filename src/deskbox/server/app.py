@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ..abilities.inside_mcp import InsideMcp
 from ..abilities.terminal.registry import Terminals
 from ..accounts.accounts import Accounts
 from ..api.http.access_log import ROUTE, AccessLog
@@ -39,6 +40,7 @@ async def application(boxes: BoxManager, shut_down: Callable[[], None], listener
         aliases=agent_sandbox.MCP_ENDPOINTS | openmessage.MCP_ENDPOINTS,
         legacy_client_sets="smyth",  # Smyth's clients are those that open an event stream at /mcp
     )
+    inside_mcp = InsideMcp(boxes, Lazy(".inside_mcp", __package__, boxes, accounts))
     for box in boxes.list(OWNER):
         boxes.tasks.spawn(Terminals.resume(box), quiet=True)
 
@@ -62,6 +64,7 @@ async def application(boxes: BoxManager, shut_down: Callable[[], None], listener
         await accounts.open()
         async with mcp.running():
             previews.origins.resume()
+            inside_mcp.resume()
             yield app
     finally:
         await accounts.close()

@@ -18,7 +18,7 @@ from ..manager.manager import BoxManager
 CORE_TOOLS = (files.read_file, files.write_file, shell.exec_command)
 
 
-def _tools_in(module: ModuleType) -> list[Tool]:
+def tools_in(module: ModuleType) -> list[Tool]:
     """Returns a module's tools, in the order in which it defines them."""
     return [value for value in vars(module).values() if isinstance(value, Tool)]
 
@@ -26,22 +26,22 @@ def _tools_in(module: ModuleType) -> list[Tool]:
 def build_catalog(container: Container) -> Catalog:
     sets = {
         "core": CORE_TOOLS,
-        "files": _tools_in(files),
-        "shell": _tools_in(shell),
-        "terminal": _tools_in(terminal),
-        "code": _tools_in(code),
-        "browser": _tools_in(browser),
-        "desktop": _tools_in(desktop),
-        "previews": _tools_in(ports),
-        "snapshots": _tools_in(snapshots),
-        "network": _tools_in(network),
-        "timeline": _tools_in(timeline),
+        "files": tools_in(files),
+        "shell": tools_in(shell),
+        "terminal": tools_in(terminal),
+        "code": tools_in(code),
+        "browser": tools_in(browser),
+        "desktop": tools_in(desktop),
+        "previews": tools_in(ports),
+        "snapshots": tools_in(snapshots),
+        "network": tools_in(network),
+        "timeline": tools_in(timeline),
         "smyth": build_tools(container),
         **AGENT_SANDBOX_SETS,
         "openmessage": OPENMESSAGE_TOOLS,
-        "messaging": _tools_in(messaging),
-        "android": _tools_in(android),
-        "boxes": _tools_in(boxes),
+        "messaging": tools_in(messaging),
+        "android": tools_in(android),
+        "boxes": tools_in(boxes),
     }
     return Catalog(sets, {agent_sandbox.MCP_SERVER_NAME: unknown_tool_result})
 

@@ -51,6 +51,7 @@ _FORMATS = {
     "box hide": ("hid {path}",),
     "box unhide": ("stopped hiding {path}",),
     "box containers": ("set containers to {enabled}",),
+    "box inside_mcp": ("set MCP tools for the agent inside to {enabled}",),
     "box delete": ("deleted",),
     "snapshot": ("took snapshot {snapshot} ({name})", "took snapshot {snapshot}"),
     "rollback": ("rolled back to {snapshot} ({name})", "rolled back to {snapshot}"),

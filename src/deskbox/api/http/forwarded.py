@@ -45,9 +45,14 @@ def external_url(scope: Scope, settings: Settings) -> str:
         return settings.public_url
     host = Headers(scope=scope).get("host")
     if is_unix_socket(scope) or not host:
-        return str((Home(settings.home).server() or {})["url"])
+        return announced_url(settings)
     prefix = "" if UNPREFIXED in scope else settings.base_path
     return f"{'https' if scope['scheme'] in ('https', 'wss') else 'http'}://{host}{prefix}"
+
+
+def announced_url(settings: Settings) -> str:
+    """Returns the base URL that the server printed when it started, which is how its owner reaches it."""
+    return str((Home(settings.home).server() or {})["url"])
 
 
 def origin_of(url: str) -> str:

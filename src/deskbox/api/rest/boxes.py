@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
+from ...abilities.inside_mcp import InsideMcp
 from ...base.errors import DeskboxError
 from ...box import info
 from ...box.info import BoxInfo
@@ -22,6 +23,11 @@ leases = APIRouter(tags=["boxes"])
 
 class ContainersBody(StrictModel):
     enabled: bool
+
+
+class InsideMcpInfo(Body):
+    command: str
+    """The path, in the box, of an MCP server that speaks on stdio and takes no arguments."""
 
 
 class BoxList(Body):
@@ -145,6 +151,18 @@ async def set_containers(request: Request, body: ContainersBody) -> BoxInfo:
     """Turn the option `containers` on or off. The box keeps its files, and restarts if it is running. Owner only."""
     await containers.set_containers(principal_of(request), box_of(request), body.enabled)
     return info.describe(box_of(request))
+
+
+@per_box.put("/inside-mcp")
+async def enable_inside_mcp(request: Request) -> InsideMcpInfo:
+    """Give an agent that runs in the box its browser, desktop, previews and AskPerson as MCP tools. Owner only."""
+    return InsideMcpInfo(command=await InsideMcp.of(boxes_of(request)).enable(principal_of(request), box_of(request)))
+
+
+@per_box.delete("/inside-mcp", status_code=204)
+async def disable_inside_mcp(request: Request) -> None:
+    """Take those tools away again, and end the preview links that they made. Owner only."""
+    await InsideMcp.of(boxes_of(request)).disable(principal_of(request), box_of(request))
 
 
 @per_box.delete("/lease")

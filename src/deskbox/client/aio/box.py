@@ -288,6 +288,14 @@ class AsyncBox(AsyncCreatable):
             models.BoxInfo, "PUT …/containers", _wait=SLOW_CALL_TIMEOUT, enabled=enabled
         )
 
+    async def enable_inside_mcp(self) -> str:
+        """Gives an agent in the box its browser and desktop, and returns the MCP server's path there. Owner only."""
+        return await self._routes._field(str, "command", "PUT …/inside-mcp", _wait=SLOW_CALL_TIMEOUT)
+
+    async def disable_inside_mcp(self) -> None:
+        """Takes those tools away again, and ends the preview links that they made. Owner only."""
+        await self._routes._json("DELETE …/inside-mcp")
+
     async def keep(self) -> None:
         """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""
         await self._update("DELETE …/lease")

@@ -287,6 +287,14 @@ class Box(Creatable):
         """Lets the box run Docker and other sandboxes, or stops that. It restarts if it is running. Owner only."""
         self._info = self._routes._model(models.BoxInfo, "PUT …/containers", _wait=SLOW_CALL_TIMEOUT, enabled=enabled)
 
+    def enable_inside_mcp(self) -> str:
+        """Gives an agent in the box its browser and desktop, and returns the MCP server's path there. Owner only."""
+        return self._routes._field(str, "command", "PUT …/inside-mcp", _wait=SLOW_CALL_TIMEOUT)
+
+    def disable_inside_mcp(self) -> None:
+        """Takes those tools away again, and ends the preview links that they made. Owner only."""
+        self._routes._json("DELETE …/inside-mcp")
+
     def keep(self) -> None:
         """Lets the box outlive its `with` block and this process. Its lifetime, if it has one, still applies."""
         self._update("DELETE …/lease")

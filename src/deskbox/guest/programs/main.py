@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from ..core.connection import Call, Fields, Handler
     from ..ops.engine import Engine
+    from ..ops.mcp import McpSocket
     from ..ops.services import Services
     from ..ops.terminals import Terminals
     from ..shared import requests
@@ -70,6 +71,7 @@ class Guest:
         self._notice = ""
         self._credentials: requests.Credentials = {}
         self._engine: Engine | None = None
+        self._mcp: McpSocket | None = None
         self._services: Services | None = None
         self._terminals: Terminals | None = None
 
@@ -81,7 +83,7 @@ class Guest:
             self._notice = bootstrap.catch_up_with_machine() if account else ""
             env = bootstrap.set_up(account, args["env"]) if account else args["env"]
             self._home, self._is_isolated = env.get("HOME", "/"), bool(account)
-            self._commands = Commands(args, env)
+            self._commands, self._scratch = Commands(args, env), args["scratch"]
             self._add_handlers(self._commands)
             self._is_configured = True
             if account and account.get("containers"):
@@ -126,6 +128,7 @@ class Guest:
             **{f"watch.{name}": _from_ops("watches", name) for name in ("start", "read", "stop")},
             "service.survey": _lazy(self._load_services, "find_programs"),
             "service.stop": _lazy(self._load_services, "stop"),
+            **{f"mcp.{name}": _lazy(self._load_mcp, name) for name in ("listen", "accept")},
             "ports.list": _from_ops("ports", "list_all"),
             "tunnel": _from_ops("tunnels", "tunnel"),
         }
@@ -143,6 +146,13 @@ class Guest:
 
             self._services = Services(self._commands, self._is_isolated)
         return self._services
+
+    def _load_mcp(self) -> McpSocket:
+        if self._mcp is None:
+            from ..ops.mcp import McpSocket
+
+            self._mcp = McpSocket(self._is_isolated, self._scratch)
+        return self._mcp
 
     async def _list_terminals(self, call: Call, args: requests.NoArgs) -> Fields:
         return {"terminals": self._terminals.describe() if self._terminals else []}

@@ -14,6 +14,8 @@ PROGRAM_LINKS = {f"/usr/local/bin/{name}": f"{KIT}/{name}" for name in ("sudo", 
 SOCKETS = "/run/deskbox"
 SUDO_SOCKET = f"{SOCKETS}/sudo.sock"
 GUEST_SOCKET = f"{SOCKETS}/guest.sock"
+# The MCP server for an agent in the box is in KIT, and its socket in SOCKETS. The host runtime has both in its scratch.
+MCP_PROGRAM_NAME, MCP_SOCKET_NAME = "deskbox-mcp", "mcp.sock"
 # First on PATH where a call that sets a setuid or setgid bit would fail. Its links lead to the kit's DROP_SETID.
 SET_ID_WRAPPERS, DROP_SETID = f"{SOCKETS}/bin", "drop-setid"
 # First on PATH in a box that mounts a project. Its `git` leads to OWNERS_GIT's, which exists once a path is protected.

@@ -34,6 +34,8 @@ MAX_CONNECTIONS, MAX_QUERIES = 4096, 1024
 """How many outgoing connections and DNS queries one box may have open."""
 MAX_ATTRIBUTE_BYTES = 4096
 """The limit on a file's extended attributes, names and values together. It is about what ext4 can store."""
+MAX_MCP_REQUEST = 1 << 20
+"""The limit in bytes on a request of an agent in the box."""
 SERVICE_STOP_TIMEOUT = 15
 """Seconds that a service gets to exit after its stop signal. Chromium can take this long to save its profile."""
 

@@ -247,6 +247,10 @@ class Tunnel(TypedDict, total=False):
     path: str
 
 
+class McpListen(TypedDict):
+    enabled: bool
+
+
 class EgressWatch(TypedDict):
     roles: Sequence[str]
 
@@ -325,6 +329,8 @@ TERMINAL_CLOSE = Operation("terminal.close", ById, changes_box=True)
 
 PORTS_LIST = Operation("ports.list", PortsList, changes_box=False)
 TUNNEL = Operation("tunnel", Tunnel, changes_box=True)
+MCP_LISTEN = Operation("mcp.listen", McpListen, changes_box=False)
+MCP_ACCEPT = Operation("mcp.accept", NoArgs, changes_box=False)
 EGRESS_WATCH = Operation("egress.watch", EgressWatch, changes_box=False)
 EGRESS_CARRY = Operation("egress.carry", EgressCarry, changes_box=False)
 

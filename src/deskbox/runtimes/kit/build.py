@@ -72,6 +72,7 @@ def build(kit: Path, packages: Path, extra_modules: tuple[str, ...] = ()) -> Non
         _write_script(kit / name, [*command("programs.systemctl.main", IS_GLIBC), name])
     _write_script(kit / "drop-setid", command("programs.drop_setid", IS_GLIBC), '"${0##*/}" "$@"')
     _write_script(kit / "git-in-place", command("programs.git_in_place", IS_GLIBC))
+    _write_script(kit / "deskbox-mcp", command("programs.mcp", IS_GLIBC))
     (kit / "engine").mkdir(exist_ok=True)
     _write_script(kit / "engine/runc", command("programs.runc", IS_GLIBC))
     binaries = [os.path.realpath(sys.executable)]

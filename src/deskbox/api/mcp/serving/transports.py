@@ -1,17 +1,12 @@
-"""MCP over HTTP: the handlers of its requests, and its two transports, streamable HTTP and legacy SSE."""
+"""MCP's two transports over HTTP: streamable HTTP and legacy SSE."""
 
 import asyncio
 import collections
 import contextlib
 import json
-import logging
 import re
-from collections.abc import Callable
-from typing import Any
 from urllib.parse import parse_qs
 
-from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.sse import SseServerTransport
@@ -21,18 +16,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ....accounts.accounts import Accounts
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
-from ....base.version import __version__
 from ....manager.manager import BoxManager
 from ...http.asgi import DelayedTask
-from ...http.errors import INTERNAL_ERROR, error_response
+from ...http.errors import error_response
 from ...http.forwarded import PROXY_HEADERS, external_url
-from ..prompt import PROMPTS
-from ..tool import Caller, Catalog, UnknownToolHandler, error_result
+from ..tool import Caller, Catalog
 from .endpoints import SESSION_ID, SSE_MESSAGES, Endpoint
-
-Context = ServerRequestContext[Any]
-
-log = logging.getLogger("deskbox")
+from .handlers import Context, build_server
 
 # Many clients never end their sessions.
 MAX_SESSIONS_PER_TOKEN = 500
@@ -40,50 +30,6 @@ MAX_SESSIONS_PER_TOKEN = 500
 # Well under the 60 s after which proxies commonly close a silent connection.
 _PING_SECONDS = 15
 _SSE_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
-
-
-def _build_server(
-    caller_of: Callable[[Context], Caller], name: str = "deskbox", on_unknown_tool: UnknownToolHandler | None = None
-) -> Server[Any]:
-    async def list_tools(context: Context, _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[tool.definition for tool in caller_of(context).tools.values()])
-
-    async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        caller = caller_of(context)
-        if params.name not in caller.tools:
-            if on_unknown_tool:
-                return on_unknown_tool(params.name)
-            raise MCPError(types.INVALID_PARAMS, f"unknown tool {params.name!r}; there are: {', '.join(caller.tools)}")
-        try:
-            return await caller.tools[params.name].call(caller, params.arguments or {})
-        except Exception:
-            log.exception("The tool %s failed.", params.name)
-            return error_result(DeskboxError("internal", INTERNAL_ERROR))
-
-    async def list_prompts(*_: object) -> types.ListPromptsResult:
-        return types.ListPromptsResult(prompts=[definition for definition, _ in PROMPTS.values()])
-
-    async def get_prompt(context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-        if params.name not in PROMPTS:
-            raise MCPError(types.INVALID_PARAMS, f"unknown prompt {params.name!r}; there is: {', '.join(PROMPTS)}")
-        try:
-            return await PROMPTS[params.name][1](caller_of(context), params.arguments or {})
-        except DeskboxError as error:
-            raise MCPError(types.INTERNAL_ERROR, error.message, {"code": error.code}) from None
-
-    server: Server[Any] = Server(
-        name,
-        version=__version__,
-        on_list_tools=list_tools,
-        on_call_tool=call_tool,
-        on_list_prompts=list_prompts,
-        on_get_prompt=get_prompt,
-        get_tool_input_schema=lambda _: None,  # no argument travels in a header, so the SDK has none to compare
-    )
-    server.middleware.clear()  # tracing, which nothing here collects
-    return server
-
-
 _METHOD = b"mcp-method"  # sent from revision 2026-07-28 on
 _INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
 # Not every client starts a new session when told to, and a person may come back to one the next morning.
@@ -103,7 +49,7 @@ class Transports:
         self._catalog = catalog
         settings = boxes.settings
         self._sessions = StreamableHTTPSessionManager(
-            _build_server(_caller_of_request),
+            build_server(_caller_of_request),
             json_response=True,
             stateless=settings.stateless,
             session_idle_timeout=_SESSION_IDLE_SECONDS,
@@ -135,7 +81,7 @@ class Transports:
                 await self._streamable(caller, scope, receive, send)
             case "sse":
                 name = endpoint.server_name
-                server = _build_server(lambda _: caller, name, self._catalog.unknown_tool_handlers.get(name))
+                server = build_server(lambda _: caller, name, self._catalog.unknown_tool_handlers.get(name))
                 async with self._sse.connect_sse(scope, receive, send) as (reader, writer):
                     await server.run(reader, writer, server.create_initialization_options())
             case "sse-message":

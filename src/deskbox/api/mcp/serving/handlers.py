@@ -1,0 +1,64 @@
+"""The handlers of MCP's requests, which every transport shares."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+
+from ....base.errors import DeskboxError
+from ....base.version import __version__
+from ...http.errors import INTERNAL_ERROR
+from ..prompt import PROMPTS
+from ..tool import Caller, UnknownToolHandler, error_result
+
+Context = ServerRequestContext[Any]
+
+log = logging.getLogger("deskbox")
+
+
+def build_server(
+    caller_of: Callable[[Context], Caller],
+    name: str = "deskbox",
+    on_unknown_tool: UnknownToolHandler | None = None,
+    *,
+    has_prompts: bool = True,
+) -> Server[Any]:
+    async def list_tools(context: Context, _: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[tool.definition for tool in caller_of(context).tools.values()])
+
+    async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        caller = caller_of(context)
+        if params.name not in caller.tools:
+            if on_unknown_tool:
+                return on_unknown_tool(params.name)
+            raise MCPError(types.INVALID_PARAMS, f"unknown tool {params.name!r}; there are: {', '.join(caller.tools)}")
+        try:
+            return await caller.tools[params.name].call(caller, params.arguments or {})
+        except Exception:
+            log.exception("The tool %s failed.", params.name)
+            return error_result(DeskboxError("internal", INTERNAL_ERROR))
+
+    async def list_prompts(*_: object) -> types.ListPromptsResult:
+        return types.ListPromptsResult(prompts=[definition for definition, _ in PROMPTS.values()])
+
+    async def get_prompt(context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        if params.name not in PROMPTS:
+            raise MCPError(types.INVALID_PARAMS, f"unknown prompt {params.name!r}; there is: {', '.join(PROMPTS)}")
+        try:
+            return await PROMPTS[params.name][1](caller_of(context), params.arguments or {})
+        except DeskboxError as error:
+            raise MCPError(types.INTERNAL_ERROR, error.message, {"code": error.code}) from None
+
+    server: Server[Any] = Server(
+        name,
+        version=__version__,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        on_list_prompts=list_prompts if has_prompts else None,
+        on_get_prompt=get_prompt if has_prompts else None,
+        get_tool_input_schema=lambda _: None,  # no argument travels in a header, so the SDK has none to compare
+    )
+    server.middleware.clear()  # tracing, which nothing here collects
+    return server
