@@ -174,6 +174,15 @@ class Process:
         await self.tree.wait(_GRACE)
         self._finish(-children.SIGKILL if self.tree.exit_code is None else self.tree.exit_code)
 
+    async def hang_up(self) -> Fields:
+        """Closes our ends of the command's terminal or pipes. It gets SIGHUP, or the end of its input and SIGPIPE."""
+        self.stop_pacing()
+        await self.changed.until(lambda: not self.stdin_busy)
+        self.close_stdin()
+        for output in self.outputs:
+            output.close()
+        return self.describe()
+
     def _exited(self, status: int) -> None:
         if not self.ended_by:
             self._finish(status)

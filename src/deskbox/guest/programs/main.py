@@ -34,6 +34,10 @@ _SERVICES_START_WAIT = 10
 _PROCESS_REQUESTS = ("prepare", "start", "run", "read", "write", "signal", "cancel", "find", "release", "resize")
 _FILE_REQUESTS = ("describe", "read", "write", "edit", "delete", "move", "search", "pack", "unpack")
 _TERMINAL_REQUESTS = ("open", "read", "write", "answer", "state", "resize", "close", "discard", "clear")
+_POSIX_REQUESTS = (
+    *("hold_open", "read", "write", "sync", "stat", "statvfs"),
+    *("set_attributes", "realpath", "readlink", "list_folder", "change"),
+)
 
 
 def _lazy(load: Callable[[], object], name: str) -> Handler:
@@ -119,10 +123,12 @@ class Guest:
             "user.home": self._user_home,
             "process.list": commands.list_all,
             **{f"process.{name}": getattr(commands, name) for name in _PROCESS_REQUESTS},
+            "process.hang_up": lambda call, args: commands.get(args).hang_up(),
             "file.list": _from_ops("files", "list_folder"),
             "file.edit_as": _from_ops("files", "edit"),
             "file.mkdir": _from_ops("files", "make_folder"),
             **{f"file.{name}": _from_ops("files", name) for name in _FILE_REQUESTS},
+            **{f"posix.{name}": _from_ops("posix", name) for name in _POSIX_REQUESTS},
             "terminal.list": self._list_terminals,
             **{f"terminal.{name}": _lazy(self._load_terminals, name) for name in _TERMINAL_REQUESTS},
             **{f"watch.{name}": _from_ops("watches", name) for name in ("start", "read", "stop")},

@@ -191,6 +191,43 @@ class FileSearch(OnPath):
     limit: int
 
 
+class PosixOpen(ById, AsUser):
+    path: str
+    flags: Sequence[str]  # names such as O_CREAT, as their numbers differ between systems
+    mode: int
+
+
+class PosixWrite(ById):
+    offset: int
+
+
+class PosixRead(PosixWrite):
+    length: int
+
+
+class FileRef(AsUser):
+    path: str
+    id: str | None  # an open file, which is used in place of `path`
+    follow: bool  # whether a symlink at `path` is followed
+
+
+class PosixAttributes(FileRef):
+    size: int | None  # what is None stays as it is
+    owner: Sequence[int] | None  # the user's and the group's id
+    mode: int | None
+    times: Sequence[int] | None  # of the last access and the last modification
+
+
+NameChange = Literal["mkdir", "rmdir", "unlink", "rename", "replace", "symlink", "link"]
+
+
+class PosixChange(AsUser):
+    change: NameChange  # unlike `replace`, `rename` refuses a target that exists
+    path: str
+    to: str | None  # the new name, or what a link at `path` leads to
+    mode: int  # of a new folder
+
+
 class WatchStart(OnPath, ById):
     recursive: bool
     entries: bool  # each change comes with a description of the file
@@ -296,6 +333,7 @@ PROCESS_WRITE = Operation("process.write", ProcessWrite, changes_box=True)
 PROCESS_SIGNAL = Operation("process.signal", ProcessSignal, changes_box=True)
 PROCESS_RESIZE = Operation("process.resize", ProcessResize, changes_box=True)
 PROCESS_CANCEL = Operation("process.cancel", ProcessCancel, changes_box=True)
+PROCESS_HANG_UP = Operation("process.hang_up", ById, changes_box=True)
 SERVICE_FIND_PROGRAMS = Operation("service.survey", FindPrograms, changes_box=False)
 SERVICE_STOP = Operation("service.stop", ById, changes_box=True)
 
@@ -315,6 +353,18 @@ FILE_UNPACK = Operation("file.unpack", OnPath, changes_box=True)
 WATCH_START = Operation("watch.start", WatchStart, changes_box=False)
 WATCH_READ = Operation("watch.read", WatchRead, changes_box=False)
 WATCH_STOP = Operation("watch.stop", ById, changes_box=False)
+
+POSIX_READ = Operation("posix.read", PosixRead, changes_box=False)
+POSIX_SYNC = Operation("posix.sync", ById, changes_box=False)
+POSIX_STAT = Operation("posix.stat", FileRef, changes_box=False)
+POSIX_STATVFS = Operation("posix.statvfs", FileRef, changes_box=False)
+POSIX_REALPATH = Operation("posix.realpath", FileRef, changes_box=False)
+POSIX_READLINK = Operation("posix.readlink", FileRef, changes_box=False)
+POSIX_LIST = Operation("posix.list_folder", FileRef, changes_box=False)
+POSIX_OPEN = Operation("posix.hold_open", PosixOpen, changes_box=True)
+POSIX_WRITE = Operation("posix.write", PosixWrite, changes_box=True)
+POSIX_SET_ATTRIBUTES = Operation("posix.set_attributes", PosixAttributes, changes_box=True)
+POSIX_CHANGE = Operation("posix.change", PosixChange, changes_box=True)
 
 TERMINAL_LIST = Operation("terminal.list", NoArgs, changes_box=False)
 TERMINAL_READ = Operation("terminal.read", TerminalRead, changes_box=False)
