@@ -195,6 +195,145 @@ def test_the_other_actions_and_the_logs(box):
     assert act(box, "forward")["news"][-1:] == ["There is no page to go forward to."]
 
 
+async def call_tool(box, tool, **arguments):
+    async with box.server.mcp() as client:
+        text = text_of(await client.call_tool(tool, arguments))
+    assert len(text.encode()) < 10_000
+    return text
+
+
+def last_request(box, path):
+    entry = [each for each in ok(box.get("/browser/network"))["entries"] if path in each["url"]][-1]
+    return ok(box.get(f"/browser/network/{entry['id']}"))
+
+
+async def test_a_tab_takes_a_size_or_a_device(box):
+    act(box, "navigate", url=f"{HOME}/phone")
+    facts = "[innerWidth, devicePixelRatio, navigator.maxTouchPoints, /iPhone/.test(navigator.userAgent)]"
+    before = value(box, facts)
+    assert "500x400" in await call_tool(box, "ControlBrowser", action="viewport", text="500 x 400")
+    assert picture(ok(box.get("/browser/screenshot", full_page=False))["data"]).size == (500, 400)
+    assert "as iPhone 15" in await call_tool(box, "ControlBrowser", action="viewport", text="iphone15")
+    act(box, "reload")
+    assert picture(ok(box.get("/browser/screenshot"))["data"]).size == (393, 2000)
+    assert value(box, facts) == [393, 3, 1, True]
+    value(box, "scrollTo(0, 1000)")
+    shot = picture(ok(box.get("/browser/screenshot", full_page=False))["data"]).convert("RGB")
+    assert (shot.width, shot.getpixel((220, 120))) == (393, (255, 0, 0))
+    assert act(box, "click", x=220, y=120)["tab"]["title"] == "Hit"
+    assert "Pixel 7" in refused(box.post("/browser/act", action="viewport", device="Pixle 7"), 400, "invalid_request")
+    assert box.post("/browser/act", action="viewport", width=500).is_client_error
+    await call_tool(box, "ControlBrowser", action="viewport")
+    eventually(lambda: value(box, facts) == before)
+
+
+async def test_console_errors_have_their_place_and_stack(box):
+    act(box, "navigate", url=f"{HOME}/broken")
+    plain, logged, thrown, syntax = ok(box.get("/browser/console"))["entries"]
+    script = f"{HOME}/broken.js"
+    assert (plain["text"], plain["location"], plain["stack"]) == ("plain", f"{script}:1:9", [f"at {script}:1:9"])
+    assert (logged["text"], logged["stack"]) == ("Error: logged", [f"at {script}:2:15"])
+    assert (thrown["location"], thrown["stack"]) == (f"{script}:4:8", [f"at inner ({script}:4:8)", f"at {script}:6:1"])
+    assert syntax["location"].startswith(f"{HOME}/broken:2:")
+    assert f"\n    at inner ({script}:4:8)" in await call_tool(box, "ReadBrowser", view="console", find="TypeError")
+    value(box, "for (let n = 0; n < 9; n++) console.log(`n${n}`, '你'.repeat(900))")
+    newest = await call_tool(box, "ReadBrowser", view="console")
+    assert ("n8" in newest, "n5" in newest, "offset=3" in newest) == (True, False, True)
+    assert "n5" in await call_tool(box, "ReadBrowser", view="console", offset=3)
+
+
+async def test_a_request_shows_its_headers_and_bodies_but_no_credentials(box):
+    act(box, "navigate", url=HOME)
+    send = "fetch('/echo', {method: 'POST', body: %s, headers: {Authorization: 'Basic c2Vj', 'X-Trace': '7'}})"
+    for body in ("'first'", "'é'.repeat(9000) + 'end'"):
+        value(box, send % body + ".then(response => response.text())")
+    eventually(lambda: last_request(box, "/echo")["response_body"])
+    details = last_request(box, "/echo")
+    sent = {each["name"].lower(): each["value"] for each in details["request_headers"]}
+    assert (sent["x-trace"], sent["authorization"], sent["cookie"]) == ("7", "Basic (hidden)", "visit=(hidden)")
+    assert {"name": "Set-Cookie", "value": "visit=(hidden); Path=/echo"} in details["response_headers"]
+    assert details["request_body"]["content"] == details["response_body"]["content"] == "é" * 9000 + "end"
+    assert f"{details['id']} 422 POST" in await call_tool(box, "ReadBrowser", view="network")
+    first = await call_tool(box, "ReadBrowser", view="network", target=details["id"])
+    assert ("Request body (18003 bytes)" in first, "éend" in first) == (True, False)
+    pages = [first]
+    while offset := re.search(r"offset=(\d+)", pages[-1]):
+        pages.append(await call_tool(box, "ReadBrowser", view="network", target=details["id"], offset=offset[1]))
+    assert ("".join(pages).count("é"), pages[-1][-4:]) == (18_000, "éend")
+    value(box, "void fetch('/slow')")
+    assert eventually(lambda: "/slow" in box.get("/browser/network").text)
+    assert last_request(box, "/slow")["status"] is None
+    refused(box.get("/browser/network/r999"), 404, "not_found")
+
+
+def test_requests_never_show_what_a_person_typed(box):
+    def everything():
+        entries = ok(box.get("/browser/network"))["entries"]
+        return json.dumps([ok(box.get(f"/browser/network/{each['id']}")) for each in entries])
+
+    act(box, "navigate", url=f"{HOME}/sign-in")
+    ok(box.post("/control/take", person="ana"))
+    act(box, "fill", selector="#password", text="hunter2")
+    value(box, "fetch('/echo?' + password.value, {method: 'POST', body: password.value}).then(() => 0)")
+    ok(box.post("/control/release", person="ana"))
+    act(box, "click", selector="#send")
+    act(box, "reload")
+    assert (everything().count('"POST"'), "hunter2" in everything()) == (3, False)
+    assert "withheld" in last_request(box, "/done")["note"]
+    act(box, "navigate", url=f"{HOME}/sign-in")
+    act(box, "fill", selector="#password", text="mine")
+    act(box, "click", selector="#send")
+    assert last_request(box, "/done")["request_body"]["content"] == "password=mine"
+
+
+async def test_a_link_to_a_pdf_gives_its_text_and_the_file(box):
+    for link, name in (("#here", "report.pdf"), ("#away", "report (1).pdf")):
+        act(box, "navigate", url=f"{HOME}/papers")
+        said = await call_tool(box, "ControlBrowser", action="click", target=link)
+        path = ok(box.get("/browser/downloads", wait=DEADLINE))["downloads"][-1]["path"]
+        assert (Path(path).name, box.download(path), "(nothing)" in said) == (name, site.REPORT, False)
+        lines = (await call_tool(box, "ReadBrowser")).splitlines()
+        assert lines[-6:-2] == ["[PDF page 1 of 3]", "Sales rose", "[PDF page 2 of 3]", "Costs fell"]
+        assert "no text" in lines[-1]
+    assert box.get("/browser/pdf").content == site.REPORT
+    assert act(box, "navigate", url=f"file://{path}")["news"] == []
+    assert ok(box.get("/browser/text", find="costs"))["text"] == "Costs fell"
+    act(box, "navigate", url=f"{HOME}/papers")
+    assert "ref=" in ok(box.get("/browser/snapshot"))["text"]
+    act(box, "click", selector="#make")
+    assert "answer to a form" in ok(box.get("/browser/text"))["text"]
+
+
+def test_a_pdf_that_is_damaged_or_too_large_says_so(box):
+    bomb = site.pdf_of(b"BT /F 12 Tf (Fine) Tj ET", b" " * (80 << 20))
+    for name, content, words in (("cut", site.REPORT[:200], "it is damaged"), ("bomb", bomb, "too complex")):
+        box.upload(f"/tmp/{name}.pdf", content)
+        act(box, "navigate", url=f"file:///tmp/{name}.pdf")
+        assert words in ok(box.get("/browser/text", timeout=DEADLINE))["text"]
+    act(box, "navigate", url=f"{HOME}/huge.pdf")
+    assert "over 50 MiB" in ok(box.get("/browser/text", timeout=DEADLINE))["text"]
+
+
+async def test_agent_sandboxs_clients_hear_of_a_dialog_and_navigate_past_it(box):
+    def post(route, **body):
+        return box.server.agent.post(f"/v1/browser/{route}", json=body)
+
+    ok(post("navigate", url=f"{HOME}/nagging"))
+    assert ok(post("click", selector="#nag"))["dialog"] == {"type": "alert", "message": "Again"}
+    assert "navigate" in refused(post("evaluate", js="1"), 409, "dialog_open")
+    assert "was dismissed" in str(ok(post("navigate", url=f"{HOME}/nagging"))["news"])
+    assert "dialog" not in ok(post("click", selector="#guard"))
+    assert "dialog" not in ok(post("navigate", url=HOME))
+    assert value(box, "document.title") == "Shop"
+    async with box.server.mcp("sse", "/mcp/sse") as client:
+        loaded = json.loads(text_of(await client.call_tool("browser_navigate", {"url": f"{HOME}/greeting"})))
+    assert (loaded["dialog"]["message"], bool(loaded["loaderId"])) == ("Hello", True)
+    assert act(box, "navigate", url=f"{HOME}/nagging")["dialog"] is None
+    act(box, "click", selector="#guard")
+    assert act(box, "navigate", url=HOME)["dialog"]["type"] == "beforeunload"
+    assert act(box, "navigate", url=f"{HOME}/toys")["tab"]["title"] == "Toys"
+
+
 def test_reading_and_waiting_reach_into_frames_and_shadow_trees(box):
     act(box, "navigate", url=f"{HOME}/nested")
     act(box, "wait", text="Agree", timeout=5)
@@ -265,7 +404,7 @@ async def test_a_huge_page_comes_in_pieces_that_say_how_to_go_on(box):
     async with box.server.mcp() as client:
         first = text_of(await client.call_tool("ReadBrowser", {}))
         offset = int(re.search(r"offset=(\d+)", first)[1])
-        assert (len(first) < 21_000, "link 4999." in first) == (True, False)
+        assert (len(first.encode()) < 10_000, "link 4999." in first) == (True, False)
         last_seen = int(re.findall(r"link (\d+)\.", first)[-1])
         assert f"link {last_seen + 1}." in text_of(await client.call_tool("ReadBrowser", {"offset": offset}))
         assert text_of(await client.call_tool("ReadBrowser", {"find": "LINK 4999"})).count("link ") == 2

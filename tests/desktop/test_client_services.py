@@ -42,6 +42,9 @@ def test_the_browser_through_a_box_and_through_sandbox_client(server, client, mo
     assert size_of(browser.screenshot("#tile").data) == (50, 40)
     assert "careful" in [entry.text for entry in browser.console()]
     assert f"{site.HOME}/toys" in [entry.url for entry in browser.requests()]
+    assert "<title>Toys" in browser.request(browser.requests()[0].id).response_body.content
+    browser.set_viewport(600, 500)
+    assert browser.evaluate("innerWidth") == 600
     assert (browser.pdf()[:4], browser.downloads(), len(browser.tabs())) == (b"%PDF", [], 1)
     assert browser.devtools().url.startswith(f"ws{server.url[4:]}/v1/boxes/{box.id}/")
     with pytest.raises(deskbox.ScriptError, match="nothing is not defined"):

@@ -213,6 +213,10 @@ class ConsoleEntry(ResponseModel):
     time: float
     level: str
     text: str
+    location: str | None = None
+    """Where it was logged or thrown, as URL:LINE:COLUMN."""
+    stack: list[str] = []
+    """The calls that led to an error, innermost first."""
 
 
 class Window(ResponseModel):
@@ -648,12 +652,47 @@ class Recording(ResponseModel):
     bytes: int
 
 
-class RequestEntry(ResponseModel):
+class HttpHeader(ResponseModel):
+    name: str
+    value: str
+
+
+class HttpBody(ResponseModel):
+    content: str
+    encoding: SkipValidation[Literal["base64", "utf-8"]]
+    bytes: int
+    """The size of the whole body."""
+    truncated: bool
+    """Whether `content` is only the first MiB."""
+
+
+class RequestDetails(ResponseModel):
+    id: str
     time: float
     method: str
     url: str
     status: int | None = None
     failure: str | None = None
+    private: bool = False
+    """Whether it may hold what a person typed, so that its query, headers and bodies are withheld."""
+    request_headers: list[HttpHeader] = []
+    """The values of cookies and other credentials are hidden, here and in `response_headers`."""
+    request_body: HttpBody | None = None
+    response_headers: list[HttpHeader] = []
+    response_body: HttpBody | None = None
+    note: str | None = None
+    """Why a part is missing."""
+
+
+class RequestEntry(ResponseModel):
+    id: str
+    time: float
+    method: str
+    url: str
+    status: int | None = None
+    failure: str | None = None
+    private: bool = False
+    """Whether it may hold what a person typed, so that its query, headers and bodies are withheld."""
 
 
 class RolledBack(ResponseModel):

@@ -64,6 +64,7 @@ class Driver:
         self._box.tasks.spawn(self._listen())
         url = f"ws+unix://{folder}/cdp:{self.running.facts['path']}"
         await self.ask("connect", {"url": url, "timeout": 30, **options}, timeout=90)
+        self._cleanup.callback(self._box.tasks.spawn(self._report_control(), quiet=True, is_long=True).cancel)
 
     def _share_clock(self, path: Path) -> None:
         run_clock, file = self._box.run_clock, self._cleanup.enter_context(path.open("wb"))
@@ -93,6 +94,14 @@ class Driver:
         self._rpc.close()
         self._cleanup.close()
 
+    async def _report_control(self) -> None:
+        """Tells the worker whenever a person may be at the keyboard, so that it keeps what they type private."""
+        control = self._box.control
+        while True:
+            count = control.changes.count
+            await self.ask("control", {"person": control.handover.state != "agent"}, timeout=None)
+            await control.changes.after(count)
+
     async def _listen(self) -> None:
         with contextlib.closing(self):
             await self._rpc.next_event()  # this worker sends no events
@@ -115,11 +124,21 @@ def download_folder(workspace: str) -> str:
 async def rename_downloads(box: Box, driver: Driver) -> None:
     """Names each download as it finishes. The browser saves it under an id, so that it never overwrites anything."""
     while True:
+        fields, content = await driver.ask("next_finished_download", {}, timeout=None)
         try:
-            download = Download.model_validate((await driver.ask("next_finished_download", {}, timeout=None))[0])
+            download = Download.model_validate(fields)
         except ValueError:
             return
+        if content:
+            await _write(box, download, content)
         await driver.ask("end_download", {"guid": download.id, "path": await _rename(box, download)}, timeout=None)
+
+
+async def _write(box: Box, download: Download, content: bytes) -> None:
+    """Writes a download where the browser would have. If that fails, so does the renaming, which reports it."""
+    with contextlib.suppress(DeskboxError), unaudited():
+        scope = await Scope.of(box)
+        await filesystem.write(scope, f"{download_folder(scope.workspace)}/{download.id}", content, parents=True)
 
 
 async def _rename(box: Box, download: Download) -> str | None:

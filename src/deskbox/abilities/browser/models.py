@@ -8,11 +8,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from ...base.validation import validating
 from ...box.requests import Reply
 from ...state.spec import SystemText, Text
+from .worker.limits import MAX_BODY_SIZE
 
 # fmt: off
 ActionName = Literal[
     "navigate", "back", "forward", "reload", "click", "fill", "type", "press", "select", "hover", "drag", "scroll",
-    "upload", "wait", "accept", "dismiss", "new_tab", "select_tab", "close_tab",
+    "upload", "wait", "accept", "dismiss", "new_tab", "select_tab", "close_tab", "viewport",
 ]
 # fmt: on
 
@@ -45,6 +46,7 @@ Ref = Annotated[str, AfterValidator(_ref)]
 Selector = Annotated[Text, Field(max_length=10_000)]
 Url = Annotated[Text, Field(max_length=2 << 20), AfterValidator(_url)]
 Pixels = Annotated[float, Field(ge=-1e6, le=1e6)]
+Side = Annotated[int, Field(ge=50, le=8000)]
 Timeout = Annotated[float, Field(gt=0, le=3600)]
 
 
@@ -83,6 +85,10 @@ class Action(_PageRequest):
     dy: Pixels = 0
     gone: bool = False
     """Wait for the text or element to disappear."""
+    width: Side | None = None
+    height: Side | None = None
+    device: Annotated[Text, Field(max_length=100)] | None = None
+    """One of Playwright's devices, such as iPhone 15. `viewport` with no device and no size resets the tab's."""
     timeout: Timeout | None = None
     """Default: 30 s to load or wait, and 5 s for an element."""
 
@@ -107,6 +113,7 @@ class Action(_PageRequest):
             "drag": {_TARGET: has_target, "where to drop it": has_destination},
             "scroll": {"dx or dy": self.dx or self.dy},
             "select_tab": {"a tab": self.tab},
+            "viewport": {"both width and height": (self.width is None) == (self.height is None)},
         }
         needs = needs_of.get(self.action, {}) | {"both x and y": (self.x is None) == (self.y is None)}
         if missing := [what for what, given in needs.items() if not given]:
@@ -193,14 +200,45 @@ class ConsoleEntry(Reply):
     time: float
     level: str
     text: str
+    location: str | None = None
+    """Where it was logged or thrown, as URL:LINE:COLUMN."""
+    stack: list[str] = []
+    """The calls that led to an error, innermost first."""
 
 
 class RequestEntry(Reply):
+    id: str
     time: float
     method: str
     url: str
     status: int | None = None
     failure: str | None = None
+    private: bool = False
+    """Whether it may hold what a person typed, so that its query, headers and bodies are withheld."""
+
+
+class HttpHeader(Reply):
+    name: str
+    value: str
+
+
+class HttpBody(Reply):
+    content: Annotated[str, Field(max_length=2 * MAX_BODY_SIZE)]
+    encoding: Literal["utf-8", "base64"]
+    bytes: int
+    """The size of the whole body."""
+    truncated: bool
+    """Whether `content` is only the first MiB."""
+
+
+class RequestDetails(RequestEntry):
+    request_headers: list[HttpHeader] = []
+    """The values of cookies and other credentials are hidden, here and in `response_headers`."""
+    request_body: HttpBody | None = None
+    response_headers: list[HttpHeader] = []
+    response_body: HttpBody | None = None
+    note: str | None = None
+    """Why a part is missing."""
 
 
 class Console(Reply):

@@ -155,6 +155,9 @@ class Browser:
     async def requests(self, tab: str | None) -> models.Requests:
         return (await self._call("requests", {"tab": tab}, models.Requests))[0]
 
+    async def request(self, request_id: str, tab: str | None) -> models.RequestDetails:
+        return (await self._call("request", {"id": request_id, "tab": tab}, models.RequestDetails))[0]
+
     async def downloads(self, wait: float) -> models.Downloads:
         return (await self._call("downloads", {"timeout": wait}, models.Downloads))[0]
 

@@ -98,6 +98,17 @@ class AsyncBrowser(AsyncResource):
         """Waits for an element, a text or a part of the URL to appear, or with `gone` to disappear."""
         return await self._act("wait", selector=selector, text=text, url=url, gone=gone, **where)
 
+    async def set_viewport(
+        self,
+        width: int | None = None,
+        height: int | None = None,
+        *,
+        device: str | None = None,
+        **where: Unpack[TabOptions],
+    ) -> models.Outcome:
+        """Gives the tab a size, or makes it a device such as "iPhone 15". With neither, it gets the window's size."""
+        return await self._act("viewport", width=width, height=height, device=device, **where)
+
     async def accept_dialog(self, text: str | None = None, **where: Unpack[TabOptions]) -> models.Outcome:
         """Accepts the open dialog. `text` is the reply to a prompt."""
         return await self._act("accept", text=text, **where)
@@ -155,7 +166,7 @@ class AsyncBrowser(AsyncResource):
         return PageImage(base64.b64decode(shot["data"]), f"image/{format}", shot.get("next_offset"))
 
     async def pdf(self, *, tab: str | None = None) -> bytes:
-        """Returns the page as a PDF, as it would be printed."""
+        """Returns the page as a PDF, as it would be printed, or the PDF that the tab shows."""
         return await self._bytes("GET …/browser/pdf", tab=tab, _wait=_STARTUP_TIMEOUT)
 
     async def tabs(self) -> list[models.TabInfo]:
@@ -168,6 +179,11 @@ class AsyncBrowser(AsyncResource):
     async def requests(self, *, tab: str | None = None) -> list[models.RequestEntry]:
         """Returns the last 500 network requests."""
         return await self._models(models.RequestEntry, "entries", "GET …/browser/network", tab=tab)
+
+    async def request(self, request_id: str, *, tab: str | None = None) -> models.RequestDetails:
+        """Returns the headers and bodies of one of `requests`, and of its response."""
+        route = "GET …/browser/network/{request_id}"
+        return await self._model(models.RequestDetails, route, request_id=request_id, tab=tab)
 
     async def downloads(self, *, wait: float = 0) -> list[models.Download]:
         """Lists the downloads, after waiting up to `wait` seconds for those under way."""

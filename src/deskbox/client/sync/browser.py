@@ -97,6 +97,17 @@ class Browser(Resource):
         """Waits for an element, a text or a part of the URL to appear, or with `gone` to disappear."""
         return self._act("wait", selector=selector, text=text, url=url, gone=gone, **where)
 
+    def set_viewport(
+        self,
+        width: int | None = None,
+        height: int | None = None,
+        *,
+        device: str | None = None,
+        **where: Unpack[TabOptions],
+    ) -> models.Outcome:
+        """Gives the tab a size, or makes it a device such as "iPhone 15". With neither, it gets the window's size."""
+        return self._act("viewport", width=width, height=height, device=device, **where)
+
     def accept_dialog(self, text: str | None = None, **where: Unpack[TabOptions]) -> models.Outcome:
         """Accepts the open dialog. `text` is the reply to a prompt."""
         return self._act("accept", text=text, **where)
@@ -154,7 +165,7 @@ class Browser(Resource):
         return PageImage(base64.b64decode(shot["data"]), f"image/{format}", shot.get("next_offset"))
 
     def pdf(self, *, tab: str | None = None) -> bytes:
-        """Returns the page as a PDF, as it would be printed."""
+        """Returns the page as a PDF, as it would be printed, or the PDF that the tab shows."""
         return self._bytes("GET …/browser/pdf", tab=tab, _wait=_STARTUP_TIMEOUT)
 
     def tabs(self) -> list[models.TabInfo]:
@@ -167,6 +178,11 @@ class Browser(Resource):
     def requests(self, *, tab: str | None = None) -> list[models.RequestEntry]:
         """Returns the last 500 network requests."""
         return self._models(models.RequestEntry, "entries", "GET …/browser/network", tab=tab)
+
+    def request(self, request_id: str, *, tab: str | None = None) -> models.RequestDetails:
+        """Returns the headers and bodies of one of `requests`, and of its response."""
+        route = "GET …/browser/network/{request_id}"
+        return self._model(models.RequestDetails, route, request_id=request_id, tab=tab)
 
     def downloads(self, *, wait: float = 0) -> list[models.Download]:
         """Lists the downloads, after waiting up to `wait` seconds for those under way."""

@@ -131,7 +131,7 @@ async def browser_click(caller: Caller, args: SelectorArguments) -> str:
     """Click the first element that matches a CSS selector."""
     action = Action(action="click", selector=args.selector)
     status = await actions.act_on_first_match(await _browser(caller), caller.principal, action)
-    return json.dumps({"selector": args.selector, "status": status})
+    return json.dumps({"selector": args.selector, **status})
 
 
 @tool("browser_type", read_only=False, open_world=True)

@@ -14,6 +14,8 @@ from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from ...key_aliases import KEY_ALIASES
 from ...text import clip
+from .emulation import set_viewport
+from .futures import start
 from .limits import typing_time
 from .tab import ENDLESS_SCRIPT, DialogOpenedError, Tab
 from .window import Window
@@ -21,7 +23,8 @@ from .window import Window
 # How long a result waits for a tab, a page or a download that its action began.
 _SETTLE_TIMEOUT = 5
 _GRACE = 5
-_LOADING = ("navigate", "new_tab", "back", "forward", "reload")
+_HISTORY = ("back", "forward")
+_LOADING = ("navigate", "new_tab", "reload", *_HISTORY)
 _KEY_NAMES = KEY_ALIASES | {
     "ctrl": "Control",
     **dict.fromkeys(("cmd", "command", "super", "win"), "Meta"),
@@ -49,6 +52,11 @@ async def act(window: Window, args: Fields, blob: bytes) -> Fields:
     if tab.has_crashed and action == "navigate":
         tab, crashed = await window.new_tab(), tab
         await crashed.page.close()
+    # The clients that ask for a first match cannot answer a dialog, so none may keep them on a page.
+    if action in _LOADING and (tab.dialog or args["first_match"]):
+        if dialog := tab.describe_dialog():
+            window.add_notice(f"The dialog ({dialog['type']}) was dismissed: {clip(dialog['message'], 300)!r}.")
+        await tab.skip_dialogs()
     if action not in ("accept", "dismiss", "close_tab", "select_tab"):
         tab.require_responsive()
     if action != "close_tab":
@@ -63,6 +71,8 @@ async def act(window: Window, args: Fields, blob: bytes) -> Fields:
         if step.keys:
             step.result["keys_unsent"] = len(step.keys)
             window.add_notice(f"A dialog opened, so the last {len(step.keys)} keys were not sent.")
+    finally:
+        tab.skips_dialogs = False
     now = window.current if step.has_switched_tab else tab
     return {
         **step.result,
@@ -137,8 +147,19 @@ class _Step:
         if (self.has_navigated or self.has_switched_tab) and (tab := window.current) and not is_loading:
             with contextlib.suppress(Error, DialogOpenedError):
                 await tab.unless_blocked(tab.page.wait_for_load_state(timeout=_SETTLE_TIMEOUT * 1000))
+        if (tab := window.current) and not (is_loading or tab.dialog):
+            await self._save_any_pdf(tab)
         if self._began_download() and not await until(lambda: not window.is_downloading, _SETTLE_TIMEOUT):
             window.add_notice("A download is under way. Read the downloads to wait for it.")
+
+    async def _save_any_pdf(self, tab: Tab) -> None:
+        if (pdf := await tab.shown_pdf()) and not pdf.is_saved:
+            # What a person looks at is not for the workspace, and a page from the history has been saved before.
+            if tab.network.is_private or pdf.url.startswith("file:") or self._args["action"] in _HISTORY:
+                pdf.is_saved = True
+            else:
+                start(self._window.save_pdf(pdf))
+                await self._window.changes.until(self._began_download, _SETTLE_TIMEOUT)
 
     def _count_windows(self) -> int:
         return self._tab.windows_opened + self._window.pages_begun
@@ -209,6 +230,10 @@ class _Step:
 
     async def _reload(self) -> None:
         await self._await_navigation(self._page.reload(timeout=self._timeout))
+
+    async def _viewport(self) -> None:
+        self._window.add_notice(await set_viewport(self._tab, self._window.devices, self._args))
+        await self._catch_up()
 
     async def _click(self) -> None:
         args = self._args
@@ -302,11 +327,11 @@ class _Step:
 
     async def _upload(self) -> None:
         files: list[FilePayload] = []
-        start = 0
+        offset = 0
         for name, size in self._args["files"]:
             kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
-            files.append({"name": name, "mimeType": kind, "buffer": self._blob[start : start + size]})
-            start += size
+            files.append({"name": name, "mimeType": kind, "buffer": self._blob[offset : offset + size]})
+            offset += size
         element = await self._element()
         if await element.evaluate("element => element.type === 'file'", timeout=self._timeout):
             await element.set_input_files(files, timeout=self._timeout)

@@ -7,6 +7,12 @@ MAX_FILE_SIZE = 50 << 20
 
 MAX_MESSAGE_SIZE = MAX_FILE_SIZE + (4 << 20)
 
+MAX_LOG_ENTRIES = 500
+"""How many console messages, and how many requests, are kept for each tab."""
+
+MAX_BODY_SIZE = 1 << 20
+"""How much of the body of a request or a response is shown."""
+
 _SECONDS_PER_KEY = 0.05
 
 

@@ -66,17 +66,23 @@ class Worker:
                 await asyncio.wait_for(self._view.touch(args), args["timeout"])
             case "tabs":
                 return {"tabs": await window.describe_tabs()}, b""
-            case "console" | "requests":
-                return {"entries": list(getattr(await window.tab(args["tab"]), op))}, b""
+            case "console":
+                return {"entries": (await window.tab(args["tab"])).console.entries}, b""
+            case "requests":
+                return {"entries": (await window.tab(args["tab"])).network.entries}, b""
+            case "request":
+                return await (await window.tab(args["tab"])).network.details(args["id"]), b""
+            case "control":
+                window.set_person_has_control(args["person"])
             case "downloads":
                 await window.changes.until(lambda: not window.is_downloading, args["timeout"])
                 return {"downloads": list(window.downloads.values())}, b""
             case "next_finished_download":
-                return await window.next_finished_download(), b""
+                return await window.next_finished_download()
             case "end_download":
                 window.end_download(args["guid"], args["path"])
             case "main_frame":
-                frame = (await (await window.tab(None)).session.send("Page.getFrameTree"))["frameTree"]["frame"]
+                frame = await (await window.tab(None)).describe_frame()
                 return {"frameId": frame["id"], "loaderId": frame["loaderId"]}, b""
             case "select_target":
                 await window.select_target(args["target"])
@@ -98,7 +104,7 @@ class Worker:
             args["url"], timeout=args["timeout"] * 1000, no_defaults=True
         )
         browser.on("disconnected", lambda _: os._exit(0))
-        window = Window(browser, args["downloads"])
+        window = Window(browser, args["downloads"], self._playwright.devices)
         await window.open(args["masked"])
         for news in args["news"]:
             window.add_notice(news)

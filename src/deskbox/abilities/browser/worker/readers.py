@@ -26,6 +26,8 @@ _FRAME_TIMEOUT = 2
 
 
 async def snapshot(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
+    if await tab.shown_pdf():
+        return await text(window, tab, args)
     part, timeout = None, args["timeout"] * 1000
     async with contextlib.AsyncExitStack() as cleanup:
         inner = (frame for frame in tab.page.frames if frame.parent_frame)
@@ -40,12 +42,16 @@ async def snapshot(window: Window, tab: Tab, args: Fields) -> tuple[Fields, byte
 
 
 async def text(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
-    if args["ref"] or args["selector"]:
+    if document := await tab.shown_pdf():
+        full = await document.text(timeout=args["timeout"] * 0.8)
+    elif args["ref"] or args["selector"]:
         element = await tab.locate(args["ref"], args["selector"])
         full = str(await element.evaluate(_ALL_TEXT, timeout=_element_timeout(args)))
     else:
         full = "\n".join(map(str, await tab.in_each_frame(lambda frame: frame.evaluate(_ALL_TEXT))))
     wanted = [line for line in full.splitlines() if line.strip() and (args["find"] or "").casefold() in line.casefold()]
+    if document and document.caveat:
+        wanted.append(f"({document.caveat})")
     pieces = (line[at : at + _MAX_LINE_LENGTH] for line in wanted for at in range(0, len(line), _MAX_LINE_LENGTH))
     return _page_of([clip(piece, _MAX_LINE_LENGTH) for piece in pieces], args), b""
 
@@ -96,14 +102,19 @@ async def screenshot(window: Window, tab: Tab, args: Fields) -> tuple[Fields, by
     await window.select(tab)
     options: dict[str, Any] = {"format": args["format"], **({"quality": 80} if args["format"] == "jpeg" else {})}
     fields: Fields = {}
+    scale = {"scale": 1 / tab.pixel_ratio}  # so that a point in the image is the point to click
     if args["ref"] or args["selector"] or args["full_page"]:
         bounds = await _bounds(tab, args)
         top = min(args["offset"], max(0, int(bounds["height"]) - 1))
         width, height = min(bounds["width"], _MAX_IMAGE_SIDE), min(bounds["height"] - top, _MAX_IMAGE_SIDE)
-        area = {"x": bounds["x"], "y": bounds["y"] + top, "width": max(1, width), "height": max(1, height), "scale": 1}
-        options |= {"clip": area, "captureBeyondViewport": bounds["overflows"]}
+        area = {"x": bounds["x"], "y": bounds["y"] + top, "width": max(1, width), "height": max(1, height)}
+        options |= {"clip": area | scale, "captureBeyondViewport": bounds["overflows"]}
         has_more = top + height < bounds["height"]
         fields = {"total": int(bounds["height"]), "next_offset": top + _MAX_IMAGE_SIDE if has_more else None}
+    elif tab.pixel_ratio != 1:
+        view = (await tab.session.send("Page.getLayoutMetrics"))["cssVisualViewport"]
+        area = {"x": view["pageX"], "y": view["pageY"], "width": view["clientWidth"], "height": view["clientHeight"]}
+        options["clip"] = area | scale
     return fields, _check_size(base64.b64decode((await tab.session.send("Page.captureScreenshot", options))["data"]))
 
 
@@ -124,6 +135,8 @@ async def _bounds(tab: Tab, args: Fields) -> Fields:
 
 
 async def pdf(window: Window, tab: Tab, args: Fields) -> tuple[Fields, bytes]:
+    if document := await tab.shown_pdf():
+        return {}, await document.content()
     return {}, _check_size(await tab.page.pdf(print_background=True))
 
 

@@ -79,6 +79,7 @@ class View:
 
     async def touch(self, event: Fields) -> None:
         tab = await self._window.tab(None)
+        tab.network.is_private |= event["type"] in ("key", "text")  # the owner can type without taking control
         if not tab.dialog:
             with contextlib.suppress(DialogOpenedError):
                 await tab.unless_blocked(_forward_input(tab, event))

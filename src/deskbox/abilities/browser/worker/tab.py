@@ -3,20 +3,21 @@
 import asyncio
 import contextlib
 import re
-import time
-from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from playwright.async_api import CDPSession, Dialog, Error, Frame, Locator, Page, Request
+from playwright.async_api import CDPSession, Dialog, Error, Frame, Locator, Page
 from playwright.async_api import TimeoutError as PageTimeoutError
 
 from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from ....base.tasks import Changes
 from ...text import clip
+from .console import ConsoleLog
+from .futures import start
+from .network import NetworkLog
+from .pdf import PdfDocument
 
-_MAX_LOG_ENTRIES = 500
 _PING_TIMEOUT = 1
 _FRAME_TIMEOUT = 3
 _MAX_FRAMES = 100
@@ -33,13 +34,6 @@ class DialogOpenedError(Exception):
     """The page opened a dialog, which blocks the operation in progress."""
 
 
-def _start(work: Awaitable[_Result]) -> asyncio.Future[_Result]:
-    """Starts a task whose failure is not logged if nobody awaits it."""
-    task = asyncio.ensure_future(work)
-    task.add_done_callback(lambda _: task.cancelled() or task.exception())
-    return task
-
-
 class Tab:
     session: CDPSession
 
@@ -52,21 +46,22 @@ class Tab:
         self.navigations = self.windows_opened = 0
         self.is_leaving = False
         """Whether a frame has requested a navigation that has not yet happened."""
-        self.console: deque[Fields] = deque(maxlen=_MAX_LOG_ENTRIES)
-        self.requests: deque[Fields] = deque(maxlen=_MAX_LOG_ENTRIES)
-        self._pending_requests: dict[Request, Fields] = {}
+        self.skips_dialogs = False
+        """Whether dialogs are closed as they open, until the page is left."""
+        self.person_has_control = False
+        self.pixel_ratio = 1.0
+        self.pdf: PdfDocument | None = None
+        self.console = ConsoleLog()
+        self.network = NetworkLog(page)
+        self._frame: Fields = {}
+        """The main frame, as CDP last described it."""
         self._blocked: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        pending = self._pending_requests
         page.on("dialog", self._set_dialog)
         page.on("crash", lambda _: self._crashed())
-        page.on("console", lambda message: self._log(message.type, message.text))
-        page.on("pageerror", lambda error: self._log("error", f"Uncaught {error.name}: {error.message}"))
-        page.on("request", self._requested)
-        page.on("response", lambda response: pending.get(response.request, {}).update(status=response.status))
-        page.on("requestfailed", lambda sent: pending.pop(sent, {}).update(failure=clip(sent.failure or "", 200)))
-        page.on("requestfinished", self._finished)
+        page.on("close", lambda _: self._set_frame({}))
+        page.on("console", self.console.add_message)
         page.on("framenavigated", self._navigated)
-        self.ready = _start(self._attach())
+        self.ready = start(self._attach())
 
     async def _attach(self) -> None:
         """Opens the CDP session at once. Stopping an endless script needs one, and none can attach during it."""
@@ -74,7 +69,44 @@ class Tab:
         self.session.on("Page.windowOpen", lambda _: setattr(self, "windows_opened", self.windows_opened + 1))
         self.session.on("Page.frameRequestedNavigation", lambda _: setattr(self, "is_leaving", True))
         self.session.on("Page.javascriptDialogClosed", lambda _: self._set_dialog(None))  # a person may close it too
-        _start(self.session.send("Page.enable"))
+        self.session.on("Page.frameNavigated", lambda event: self._document_changed(event["frame"]))
+        self.session.on("Runtime.consoleAPICalled", self.console.add_call_trace)
+        self.session.on("Runtime.exceptionThrown", self.console.add_error_place)
+        start(self.session.send("Page.enable"))
+        start(self.session.send("Runtime.enable"))
+        self._first_frame = start(self._read_first_frame())
+
+    async def _read_first_frame(self) -> None:
+        """A popup has its page before it is a tab, so no event tells of that one."""
+        frame = (await self.session.send("Page.getFrameTree"))["frameTree"]["frame"]
+        if not self._frame:
+            self._set_frame(frame)
+
+    async def shown_pdf(self) -> PdfDocument | None:
+        """Returns the PDF that the tab shows, if it shows one."""
+        await asyncio.shield(self.ready)
+        if not self._first_frame.done():
+            await asyncio.wait([self._first_frame], timeout=_FRAME_TIMEOUT)
+        return self.pdf
+
+    def set_person_has_control(self, has_control: bool) -> None:
+        self.person_has_control = has_control
+        self.network.is_private |= has_control
+
+    async def skip_dialogs(self) -> None:
+        """Closes the open dialog and any that follow, so that the page can be left."""
+        self.skips_dialogs = True
+        if dialog := self.dialog:
+            self._close_dialog()
+            if dialog.type == "beforeunload":  # the navigation that it held up now goes ahead
+                await self.changes.until(lambda: not self.skips_dialogs, _PING_TIMEOUT)
+            else:  # a script may open them in a loop
+                await self.stop_endless_script()
+
+    def _close_dialog(self) -> None:
+        if dialog := self.dialog:
+            self.dialog = None
+            start(dialog.accept() if dialog.type == "beforeunload" else dialog.dismiss())
 
     async def describe(self, *, with_title: bool = True) -> Fields:
         title = await self._title() if with_title else ""
@@ -89,16 +121,14 @@ class Tab:
             return str(history["entries"][history["currentIndex"]]["title"])
         return ""
 
+    async def describe_frame(self) -> Fields:
+        with contextlib.suppress(DialogOpenedError):
+            if not self.dialog:  # which would hold up the answer
+                return dict((await self.unless_blocked(self.session.send("Page.getFrameTree")))["frameTree"]["frame"])
+        return self._frame
+
     def describe_dialog(self) -> Fields | None:
         return {"type": self.dialog.type, "message": clip(self.dialog.message, 2000)} if self.dialog else None
-
-    @property
-    def is_awaiting_response(self) -> bool:
-        """Whether a navigation awaits its response. Until then the page runs no script of ours, as if it hung."""
-        return any(
-            "status" not in entry and request.is_navigation_request() and request.frame is self.page.main_frame
-            for request, entry in self._pending_requests.items()
-        )
 
     def require_responsive(self) -> None:
         if self.has_crashed:
@@ -106,10 +136,10 @@ class Tab:
             raise DeskboxError("browser_failed", message)
         if self.dialog:
             message = f"Tab {self.id} shows a dialog ({self.dialog.type}): {clip(self.dialog.message, 300)!r}."
-            raise DeskboxError("dialog_open", f"{message} Accept or dismiss it first.")
+            raise DeskboxError("dialog_open", f"{message} Accept or dismiss it, or navigate, which dismisses it.")
 
     async def unless_blocked(self, work: Awaitable[_Result]) -> _Result:
-        task = _start(work)
+        task = start(work)
         try:
             await asyncio.wait([task, self._blocked], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
         except asyncio.CancelledError:
@@ -126,7 +156,7 @@ class Tab:
         with contextlib.suppress(Error, TimeoutError):
             async with asyncio.timeout(3 * _PING_TIMEOUT):
                 await asyncio.shield(self.ready)
-                ping = _start(self.session.send("Runtime.evaluate", {"expression": "0"}))
+                ping = start(self.session.send("Runtime.evaluate", {"expression": "0"}))
                 if not (await asyncio.wait([ping], timeout=_PING_TIMEOUT))[0] and not self.dialog:
                     await self.session.send("Runtime.terminateExecution")
                     return True
@@ -155,7 +185,9 @@ class Tab:
 
     def _set_dialog(self, dialog: Dialog | None) -> None:
         self.dialog = dialog
-        if dialog:
+        if self.skips_dialogs:
+            self._close_dialog()
+        elif dialog:
             self._block()
         self.changes.notify()
 
@@ -172,18 +204,18 @@ class Tab:
         self.is_leaving = False
         self.changes.notify()
 
-    def _log(self, level: str, text: str) -> None:
-        self.console.append({"time": time.time(), "level": level, "text": clip(text, 1000)})
+    def _document_changed(self, frame: Fields) -> None:
+        if "parentId" not in frame:
+            self.skips_dialogs = False
+            self.network.is_private = self.person_has_control
+            self._set_frame(frame)
 
-    def _finished(self, request: Request) -> None:
-        self._pending_requests.pop(request, None)
-
-    def _requested(self, request: Request) -> None:
-        entry: dict[str, Any] = {"time": time.time(), "method": clip(request.method, 20), "url": clip(request.url, 500)}
-        self.requests.append(entry)
-        self._pending_requests[request] = entry
-        if len(self._pending_requests) > _MAX_LOG_ENTRIES:
-            del self._pending_requests[next(iter(self._pending_requests))]
+    def _set_frame(self, frame: Fields) -> None:
+        if self.pdf:
+            self.pdf.close()
+        is_pdf = frame.get("mimeType") in ("application/pdf", "text/pdf")
+        self._frame = frame
+        self.pdf = PdfDocument(self.session, frame, self.network.method_of(frame["url"])) if is_pdf else None
 
 
 async def explain_error(error: Exception, tab: Tab | None, args: Fields) -> DeskboxError:
@@ -194,7 +226,7 @@ async def explain_error(error: Exception, tab: Tab | None, args: Fields) -> Desk
     if not isinstance(error, TimeoutError | PageTimeoutError):
         reason = clip(text.partition("Call log:")[0].partition(": ")[2].strip() or text or repr(error), 1200)
         return DeskboxError("browser_failed", f"The browser could not do it: {reason}")
-    if tab and tab.is_awaiting_response:
+    if tab and tab.network.is_awaiting_page:
         return DeskboxError("timeout", "The tab is waiting for a site to answer. Wait longer, or navigate elsewhere.")
     if tab and await tab.stop_endless_script():
         return DeskboxError("timeout", ENDLESS_SCRIPT)

@@ -3,27 +3,33 @@
 import asyncio
 import contextlib
 import itertools
+import uuid
 from collections import deque
 from pathlib import Path
 from typing import Any
 
-from playwright.async_api import Browser, Error, Page
+from playwright.async_api import Browser, Error, Page, WebError
 
 from ....base.errors import DeskboxError
 from ....base.rpc import Fields
 from ....base.tasks import Changes
 from ...text import clip
+from .pdf import PdfDocument
 from .tab import Tab
 
 _MAX_DOWNLOADS = 200
 
 
 class Window:
-    def __init__(self, browser: Browser, download_folder: str) -> None:
+    def __init__(self, browser: Browser, download_folder: str, devices: dict[str, Fields]) -> None:
+        self.devices = devices
+        self.person_has_control = False
         self.changes = Changes()
         self.tabs: dict[str, Tab] = {}
         self.downloads: dict[str, Fields] = {}
         self.pages_seen = self.pages_begun = 0
+        self._unwritten: dict[str, bytes] = {}
+        """The content of the downloads that the server has to write, as the browser did not."""
         self._browser = browser
         self._context = browser.contexts[0]
         self._download_folder = download_folder
@@ -34,8 +40,10 @@ class Window:
 
     async def open(self, masked: bool) -> None:
         for page in self._context.pages:
-            self._adopt(page)
+            # Nothing is known of what was typed in it before now.
+            self._adopt(page).network.is_private = page.url != "about:blank"
         self._context.on("page", self._opened)
+        self._context.on("weberror", self._on_error)
         if masked:
             await self._context.add_init_script(Path(__file__).with_name("masking.js").read_text())
         self._session = await self._browser.new_browser_cdp_session()
@@ -90,6 +98,11 @@ class Window:
         described = await asyncio.gather(*(tab.describe() for tab in tabs))
         return [fields | {"current": tab is self.current} for tab, fields in zip(tabs, described, strict=True)]
 
+    def set_person_has_control(self, has_control: bool) -> None:
+        self.person_has_control = has_control
+        for tab in self.tabs.values():
+            tab.set_person_has_control(has_control)
+
     def add_notice(self, notice: str) -> None:
         self._notices.append(notice)
 
@@ -102,14 +115,27 @@ class Window:
     def is_downloading(self) -> bool:
         return any(download["state"] in ("downloading", "arrived") for download in self.downloads.values())
 
-    async def next_finished_download(self) -> Fields:
-        """Waits for a finished download that the server has yet to rename, and returns it."""
+    async def next_finished_download(self) -> tuple[Fields, bytes]:
+        """Waits for a finished download that the server has yet to rename. Returns it, and any content to write."""
 
         def arrived() -> Fields | None:
             return next((download for download in self.downloads.values() if download["state"] == "arrived"), None)
 
         await self.changes.until(arrived)
-        return arrived() or {}
+        download = arrived() or {}
+        return download, self._unwritten.pop(download["id"], b"")
+
+    async def save_pdf(self, pdf: PdfDocument) -> None:
+        """Makes a download of a PDF that the browser only shows."""
+        guid, pdf.is_saved = str(uuid.uuid4()), True
+        self._on_download_begin({"guid": guid, "suggestedFilename": pdf.name, "url": pdf.url})
+        try:
+            content = await pdf.content()
+        except DeskboxError:  # reading the page says why
+            self.end_download(guid, None)
+        else:
+            self._unwritten[guid] = content
+            self._on_download_progress({"guid": guid, "receivedBytes": len(content), "state": "completed"})
 
     def end_download(self, guid: str, path: str | None) -> None:
         if download := self.downloads.get(guid):
@@ -120,6 +146,7 @@ class Window:
 
     def _adopt(self, page: Page) -> Tab:
         tab = Tab(f"t{next(self._numbers)}", page, self.changes)
+        tab.set_person_has_control(self.person_has_control)
         self.tabs[tab.id] = tab
         self._order.append(tab)
         self.pages_seen += 1
@@ -130,6 +157,11 @@ class Window:
     def _on_target_created(self, event: dict[str, Any]) -> None:
         """Counts new pages, since a tab is not told of the windows that its cross-site frames open."""
         self.pages_begun += not event["targetInfo"].get("subtype")  # a prerendered page is no tab
+
+    def _on_error(self, error: WebError) -> None:
+        for tab in self.tabs.values():
+            if tab.page is error.page:
+                tab.console.add_error(error)
 
     def _opened(self, page: Page) -> None:
         self.add_notice(_tab_opened_notice(self._adopt(page)))

@@ -3,7 +3,7 @@
 import base64
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Path, Query, Request
 from starlette.responses import JSONResponse, Response
 
 from ....abilities.browser import models
@@ -89,8 +89,7 @@ async def click(request: Request, body: ClickBody) -> dict[str, Any]:
         raise DeskboxError("invalid_request", "Provide either selector, or x and y.")
     action = Action.checked(action="click", tab=body.tab, **target)
     with while_connected(request):
-        status = await actions.act_on_first_match(await _browser(request), principal_of(request), action)
-        return target | {"status": status}
+        return target | await actions.act_on_first_match(await _browser(request), principal_of(request), action)
 
 
 @per_box.post("/type")
@@ -141,13 +140,13 @@ async def snapshot(request: Request, look: LookQuery) -> models.Excerpt:
 
 @per_box.get("/text")
 async def page_text(request: Request, look: LookQuery) -> models.Excerpt:
-    """Get the text of the page, or of an element."""
+    """Get the text of the page, of an element, or of the PDF that the tab shows."""
     return await (await _browser(request)).read("text", look)
 
 
 @per_box.get("/pdf", response_class=Response)
 async def pdf(request: Request, tab: TabName | None = None) -> Response:
-    """Print the page to PDF."""
+    """Print the page to PDF. If the tab shows a PDF, get that file."""
     _, content = await (await _browser(request)).capture(principal_of(request), "pdf", PageQuery(tab=tab, timeout=60))
     return Response(content, media_type="application/pdf", headers=SANDBOX_HEADERS)
 
@@ -168,6 +167,14 @@ async def console(request: Request, tab: TabName | None = None) -> models.Consol
 async def network(request: Request, tab: TabName | None = None) -> models.Requests:
     """Get a tab's last 500 requests."""
     return await (await _browser(request)).requests(tab)
+
+
+@per_box.get("/network/{request_id}")
+async def network_request(
+    request: Request, request_id: Annotated[str, Path(max_length=40)], tab: TabName | None = None
+) -> models.RequestDetails:
+    """Get the headers and bodies of a request and its response."""
+    return await (await _browser(request)).request(request_id, tab)
 
 
 @per_box.get("/downloads")
