@@ -166,6 +166,8 @@ def _command(parser, docs):
             names = action.option_strings or [f"argument {next(positions)}"]
             shown = [name for name in names if not action.option_strings or name in docs.code_words]
             yield from (f"{parser.prog} {name}{' VALUE' * (action.nargs != 0)}" for name in shown)
+            if action.nargs == argparse.REMAINDER and names == ["argument 1"]:  # which takes the next word too
+                yield f"{parser.prog} argument 2 VALUE"
             if shown:
                 choices = (choice for choice in action.choices or () if choice in docs.words)
                 yield from (f"{parser.prog} {names[-1]} = {choice}" for choice in choices)

@@ -77,7 +77,7 @@ def _animate(screen: Screen, events: Iterator[Event], speed: float, max_pause: f
     def draw() -> None:
         renderer.mark_stale(screen.changed_rows)
         screen.changed_rows.clear()
-        screen.modes.clear()  # nobody is typing to this program
+        screen.modes.on.clear()  # nobody is typing to this program
         console.write(renderer.frame(screen))
 
     with console.raw_screen():

@@ -124,6 +124,21 @@ class RestClient:
                 raise error_from_response(response.status, self.read(response))
         return response
 
+    def upgrade(self, path: str, query: Mapping[str, object], headers: Mapping[str, str]) -> socket.socket:
+        """Switches a connection to another protocol, in which the server must not be the first to speak."""
+        connection = self._connect()
+        try:
+            headers = {"Connection": "Upgrade", **headers, **self.headers()}
+            connection.request("GET", self.target(path, query), headers=headers)
+            response = connection.getresponse()
+            if response.status != http.client.SWITCHING_PROTOCOLS:
+                raise error_from_response(response.status, response.read())
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            raise self.unreachable_error(error) from None
+        upgraded: socket.socket = connection.sock
+        return upgraded
+
     def read(self, response: http.client.HTTPResponse, size: int | None = None) -> bytes:
         """Reads the response's body, or `size` bytes of it. Raises DeskboxError if the body breaks off."""
         try:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import secrets
+import shlex
 import weakref
 from typing import Annotated
 
@@ -12,14 +13,17 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from ...auth import calls
 from ...auth.principal import Principal
 from ...base.errors import DeskboxError
-from ...box.audit import AuditEntry
+from ...base.validation import validating
+from ...box.audit import AuditEntry, before_change
 from ...box.box import Box
 from ...box.requests import Reply, call
 from ...box.workers import BoxWorkers
 from ...guest.shared.protocol import GuestError
-from ...guest.shared.requests import TERMINAL_CLOSE, TERMINAL_DISCARD, TERMINAL_LIST, TERMINAL_OPEN, Spawn
+from ...guest.shared.requests import TERMINAL_CLOSE, TERMINAL_DISCARD, TERMINAL_LIST, TERMINAL_OPEN, TerminalOpen
 from ...runtimes import Instance
 from ...state.spec import Environment, SystemText
+from ...timeline.format import describe
+from ...timeline.store import MAX_FACT_CHARS
 from ..files.paths import Scope
 from .emulator.limits import MAX_COLS, MAX_ROWS, MIN_SIDE
 from .ended import SpareEmulator
@@ -32,7 +36,9 @@ _MB_PER_TERMINAL = 16
 
 # A pager would sit waiting for a key that an agent does not know it must press.
 _PAGERS = ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "AWS_PAGER")
-_ENV = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"} | dict.fromkeys(_PAGERS, "cat")
+_PERSONS_ENV = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
+_ENV = _PERSONS_ENV | {"COLORTERM": "truecolor"} | dict.fromkeys(_PAGERS, "cat")
+_MAX_COMMAND_CHARS = 16_000
 
 
 def _name(name: str) -> str:
@@ -50,7 +56,7 @@ class TerminalSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     name: Name = MAIN
-    command: Annotated[SystemText, Field(max_length=16_000)] | None = None
+    command: Annotated[SystemText, Field(max_length=_MAX_COMMAND_CHARS)] | None = None
     """Default: an interactive shell."""
     cwd: SystemText | None = None
     """Default: the workspace."""
@@ -59,6 +65,23 @@ class TerminalSpec(BaseModel):
     rows: Rows = 32
     shared: bool = False
     """Agents can use it too. `main` and the terminals that agents open are always shared."""
+
+
+class Program(BaseModel):
+    """What a person starts on a terminal that is passed through to their own."""
+
+    argv: list[SystemText] = []
+    """Default: an interactive shell."""
+    script: SystemText | None = None
+    """In place of `argv`."""
+    cwd: SystemText | None = None
+    env: Environment = {}
+    term: Annotated[str, Field(pattern=r"^\w[\w.+-]{0,63}$")] | None = None
+    """The person's TERM, which is used if the box has its terminfo entry."""
+
+    @property
+    def command(self) -> str | None:
+        return (self.script or shlex.join(self.argv)).strip() or None
 
 
 class _Listing(Reply):
@@ -139,6 +162,19 @@ class Terminals:
         # Shielded, or a client that hung up could leave a terminal that only the guest knows of.
         return await self._box.tasks.run_shielded(self._open(principal, spec, or_existing))
 
+    async def start(self, principal: Principal, name: str, size: tuple[int, int], program: Program) -> Terminal:
+        """Opens a terminal for a passthrough, which the caller must attach at once: the program waits for it."""
+        with validating("The terminal"):
+            spec = TerminalSpec(name=name, cwd=program.cwd, env=program.env, cols=size[0], rows=size[1])
+        label = describe("command", {"action": "run", "command": (program.command or "a shell")[:MAX_FACT_CHARS]})
+
+        async def start() -> Terminal:
+            await before_change(self._box, principal)
+            async with self._box.folders.changing(label):
+                return await self._open(principal, spec, False, program)
+
+        return await self._box.tasks.run_shielded(start())
+
     async def close(self, principal: Principal, name: str) -> None:
         async def close() -> None:
             async with self._lock:
@@ -149,9 +185,11 @@ class Terminals:
         self._box.control.require(principal)
         await self._box.tasks.run_shielded(close())
 
-    async def _open(self, principal: Principal, spec: TerminalSpec, or_existing: bool) -> Terminal:
+    async def _open(
+        self, principal: Principal, spec: TerminalSpec, or_existing: bool, program: Program | None = None
+    ) -> Terminal:
         async with self._lock:
-            if (existing := self._by_name.get(spec.name)) and existing.is_running:
+            if (existing := self._by_name.get(spec.name)) and existing.is_live:
                 if or_existing and (existing.is_shared or not spec.shared):
                     return self.get(spec.name)
                 advice = (
@@ -166,31 +204,46 @@ class Terminals:
             cwd = scope.absolute(spec.cwd) if spec.cwd else scope.workspace
 
             def explain(error: GuestError) -> DeskboxError | None:
+                if error.code == "not_executable":
+                    message = f"Cannot run {str(error)!r}: permission denied. It is not an executable file."
+                    return DeskboxError("permission_denied", message)
                 missing = {"no_cwd": f"directory {cwd}", "no_program": f"program {error}"}.get(error.code)
                 return DeskboxError("cannot_run", f"The box has no {missing}. Choose another.") if missing else None
 
-            name, command = spec.name, (spec.command or "").strip() or None
-            spawn = Spawn(id=secrets.token_hex(5), cwd=cwd, env=spec.env)
+            name, command = spec.name, program.command if program else (spec.command or "").strip() or None
             private = principal.is_person and not (spec.shared or name == MAIN)
-            request = TERMINAL_OPEN(
-                **spawn, name=name, command=command, cols=spec.cols, rows=spec.rows, defaults=_ENV, private=private
+            args = TerminalOpen(
+                id=secrets.token_hex(5),
+                cwd=cwd,
+                env=spec.env,
+                name=name,
+                command=command,
+                cols=spec.cols,
+                rows=spec.rows,
+                defaults=_ENV,
+                private=private,
             )
+            if program:
+                args["defaults"], args["argv"], args["term"] = _PERSONS_ENV, program.argv, program.term
+                args["passthrough"] = True
             fields = {"terminal": name, "command": command, "cwd": cwd, "variables": list(spec.env) or None}
             async with AuditEntry(self._box, principal, "terminal", action="open", **fields) as entry:
-                description = await call(self._box, request, Description, audit=AUDIT, explain=explain)
+                description = await call(self._box, TERMINAL_OPEN(**args), Description, audit=AUDIT, explain=explain)
                 terminal = self._by_name[name] = self._terminal(
                     description.model_copy(update={"name": name, "private": private})
                 )
+                if program:
+                    terminal.queries.hold()
                 entry.facts |= terminal.audit_fields
             return terminal
 
     async def _free_slot(self, replaced: Terminal | None) -> None:
-        memory_mb, running = self._workers.memory_mb, sum(terminal.is_running for terminal in self.all())
+        memory_mb, running = self._workers.memory_mb, sum(terminal.is_live for terminal in self.all())
         if 0 < memory_mb < (running + 1) * _MB_PER_TERMINAL:
             message = f"The box's {memory_mb} MB of memory allow it {running} running terminals."
             raise DeskboxError("too_many_terminals", f"{message} Close one, or use a box with a higher memory_mb.")
         if replaced is None and len(self._by_name) >= MAX_TERMINALS:
-            replaced = next((terminal for terminal in self._by_name.values() if not terminal.is_running), None)
+            replaced = next((terminal for terminal in self._by_name.values() if not terminal.is_live), None)
             if replaced is None:
                 raise DeskboxError("too_many_terminals", f"The box has {MAX_TERMINALS} terminals open. Close one.")
         if replaced:

@@ -22,6 +22,7 @@ from .emulator import transcript
 from .emulator.prompt_marks import Shell
 from .emulator_client import Emulator
 from .ended import LastScreen, SpareEmulator
+from .queries import Queries
 
 _Offset = Annotated[int, Field(ge=0, lt=1 << 62)]
 _ExitCode = Annotated[int, Field(ge=-255, le=255)]
@@ -80,6 +81,9 @@ class Terminal:
         """How much of the output is on the screen."""
         self.size = 0, 0
         self.exit_code: int | None = None
+        """Set once the screen shows the program's last output."""
+        self.early_exit_code: int | None = None
+        """Set once a passthrough has read the last output, which can be before the emulator has even started."""
         self.gone: DeskboxError | None = None
         self.shell = Shell()
         self.application_cursor = self.bracketed_paste = False
@@ -89,6 +93,9 @@ class Terminal:
         self.audit_lock = asyncio.Lock()
         """The lock that keeps the terminal's input in order on the way to the timeline."""
         self.viewers: list[Any] = []
+        self.passthrough: Any = None
+        """The viewer whose own terminal gets the program's bytes."""
+        self.queries = Queries()
         self.buffer_start = 0
         """Where the raw buffer that Smyth's tools return begins."""
         self._known_size = description.size
@@ -102,6 +109,11 @@ class Terminal:
     @property
     def is_running(self) -> bool:
         return self.exit_code is None and self.gone is None
+
+    @property
+    def is_live(self) -> bool:
+        """Like `is_running`, but false as soon as anyone has been told of the end."""
+        return self.is_running and self.early_exit_code is None
 
     @property
     def audit_fields(self) -> dict[str, str | None]:
@@ -176,7 +188,30 @@ class Terminal:
     async def write(self, data: bytes, *, timeout: float = 10, until_read: bool = False) -> Activity:
         """Writes input, and returns the terminal's activity from just before it."""
         request = requests.TERMINAL_WRITE(id=self.id, patience=timeout, until_read=until_read)
-        return await self.call(request, Activity, data)
+        return await self.call(request, Activity, data, timeout=timeout + TIMEOUT)
+
+    async def read_through(self, offset: int) -> tuple[int, bytes, int | None]:
+        """Waits for output for the passthrough. Returns its offset, its bytes and, with the last, the exit code."""
+        output, data = await self._read(offset, None, is_passthrough=True)
+        self.early_exit_code = output.exit_code
+        return output.start, data, output.exit_code
+
+    def end_passthrough(self) -> None:
+        """Lets the program go on with nobody reading, and leaves its queries to the emulator."""
+        self.passthrough = None
+        self.answer_soon(self.queries.release())
+        if self.is_live:
+            releasing = self.call(requests.TERMINAL_RELEASE(id=self.id), Reply, background=True)
+            self.box.tasks.spawn(releasing, quiet=True)
+
+    def answer_soon(self, answers: list[tuple[int, str]]) -> None:
+        if answers:
+            self.box.tasks.spawn(self._answer(answers), quiet=True)
+
+    async def _answer(self, answers: list[tuple[int, str]]) -> None:
+        text = "".join(answer for _, answer in answers)
+        request = requests.TERMINAL_ANSWER(id=self.id, text=text, asked_at=answers[-1][0])
+        await self.call(request, Reply, background=True, timeout=None)
 
     async def resize(self, cols: int, rows: int) -> None:
         await self.call(requests.TERMINAL_RESIZE(id=self.id, cols=cols, rows=rows), Reply)
@@ -248,10 +283,8 @@ class Terminal:
             size, offset = output.size, output.start + len(data)
             new_from, self._new_from = self._new_from, max(self._new_from, offset)
             fed = await emulator.ask("feed", data, start=output.start, size=size, new_from=new_from)
-            if fed["answers"]:
-                text = "".join(answer for _, answer in fed["answers"])
-                answer = requests.TERMINAL_ANSWER(id=self.id, text=text, asked_at=fed["answers"][-1][0])
-                await self.call(answer, Reply, background=True, timeout=None)
+            if answers := self.queries.due(fed["answers"]):
+                await self._answer(answers)
             if output.exit_code is not None:
                 self._last_screen = self._last_screen or await LastScreen.of(emulator)
             if offset >= self._known_size or output.exit_code is not None:
@@ -269,9 +302,11 @@ class Terminal:
                 await asyncio.sleep(_FLOOD_PAUSE)
             was_flooding = len(data) >= _FLOOD.start
 
-    async def _read(self, offset: int, size: tuple[int, int] | None) -> tuple[_Output, bytes]:
+    async def _read(
+        self, offset: int, size: tuple[int, int] | None, *, is_passthrough: bool = False
+    ) -> tuple[_Output, bytes]:
         self.require_present()
-        request = requests.TERMINAL_READ(id=self.id, offset=offset, size=size)
+        request = requests.TERMINAL_READ(id=self.id, offset=offset, size=size, passthrough=is_passthrough)
         async with open_request(self.box, request, background=True, timeout=None, explain=self._explain) as channel:
             fields, data = await channel.result()
             return checked(_Output, fields), data

@@ -18,6 +18,7 @@ _MIN_FRAME_INTERVAL = 1 / 60
 # Drawing may take this share of the emulator's time, and in a flood frames come less often.
 _DRAWING_SHARE = 0.2
 _MAX_AUDITED_INPUT = 4000
+_WRITE_TIMEOUT = 5
 _numbers = itertools.count()
 
 
@@ -34,7 +35,8 @@ class Viewer:
         self._number = next(_numbers)
 
     @contextlib.asynccontextmanager
-    async def attached(self) -> AsyncIterator[None]:
+    async def attached(self, *, fits: bool = False) -> AsyncIterator[None]:
+        """`fits` says that the terminal was just opened at this viewer's size."""
         terminal, box = self.terminal, self.terminal.box
         # Counted apart, so that agents cannot crowd a person out.
         if sum(viewer.is_person == self.is_person for viewer in terminal.viewers) >= MAX_VIEWERS:
@@ -43,7 +45,8 @@ class Viewer:
         box.control.changes.add_follower(terminal.changes)
         try:
             with box.in_use():
-                await self._fit_terminal()
+                if not fits:
+                    await self._fit_terminal()
                 yield
         finally:
             terminal.viewers.remove(self)
@@ -93,11 +96,15 @@ class Viewer:
         # Whoever answers the agent's call has the keyboard from their first key, before it reaches the program.
         if self.is_person and handover.state == "asked" and handover.terminal in (None, terminal.name):
             await box.control.take(self.principal, self.name)
+        await self._write(data, _WRITE_TIMEOUT)
+
+    async def _write(self, data: bytes, timeout: float) -> None:
+        terminal, box = self.terminal, self.terminal.box
         await terminal.before_input(data)
         if self.is_person:
             fields = {"action": "input", **terminal.audit_fields}
             box.timeline.record_throttled(box.record, self.principal, "terminal", **fields)
-        before = await terminal.write(data, timeout=5)
+        before = await terminal.write(data, timeout=timeout)
         if not self.is_person:
             record_input(terminal, self.principal, data[:_MAX_AUDITED_INPUT].decode(errors="replace"), (), before)
 
@@ -106,16 +113,20 @@ class Viewer:
         await self._fit_terminal()
 
     async def _fit_terminal(self) -> None:
-        """Resizes the terminal to the smallest viewer that may type. A smaller read-only viewer sees a part of it."""
+        """Resizes the terminal to its passthrough, or else to the smallest viewer that may type.
+
+        Any smaller viewer sees a part of it.
+        """
         terminal = self.terminal
         terminal.changes.notify()
         is_held = terminal.box.control.handover.state == "person"
         typists = (viewer for viewer in terminal.viewers if not viewer.read_only and (viewer.is_person or not is_held))
-        if sizes := [viewer.size for viewer in typists if viewer.size]:
+        deciding = [viewer for viewer in terminal.viewers if viewer is terminal.passthrough] or typists
+        if sizes := [viewer.size for viewer in deciding if viewer.size]:
             with contextlib.suppress(DeskboxError):  # an ended terminal keeps its size
                 await terminal.resize(min(cols for cols, _ in sizes), min(rows for _, rows in sizes))
 
     async def _leave(self) -> None:
         await self._fit_terminal()
-        if self.terminal.is_running:
+        if self.terminal.is_live:
             await self.terminal.ask("forget_viewer", viewer=self._number)

@@ -72,7 +72,7 @@ class Session:
         for number in _EXIT_SIGNALS:
             loop.add_signal_handler(number, self._detach, 128 + number)
         # A box that cannot be reached is reported before the screen is touched.
-        socket = await self._connect(self._args.box, self._args.terminal)
+        socket = await self._connect(self._args.box, self._args.terminal, existing=bool(self._args.start_command))
         first = await socket.recv()
         if isinstance(first, str) and (message := json.loads(first))["type"] == "error":
             raise DeskboxError(message["code"], message["detail"])
@@ -94,9 +94,9 @@ class Session:
                 with contextlib.suppress(OSError):
                     console.write(f"\x1b[{console.size()[1] - 1}H\x1b[0m\x1b[J\x1b8")
 
-    async def _connect(self, box: str, terminal: str) -> ClientConnection:
+    async def _connect(self, box: str, terminal: str, *, existing: bool = False) -> ClientConnection:
         query = {**_terminal_size(), "read_only": self._args.read_only, "person": self._args.name or user_name()}
-        query["shared"] = self._args.shared
+        query |= {"shared": self._args.shared, "existing": existing}
         return await open_websocket(self._client, box_path(box, f"/terminals/{quote_segment(terminal)}/attach"), query)
 
     async def _relay(self, socket: ClientConnection) -> None:
@@ -143,7 +143,7 @@ class Session:
             self._set_notice(f"{message['detail']} Enter opens {self._args.box}; Ctrl+C detaches.")
         else:
             code = 1 if message["type"] == "error" else message["exit_code"] or 0
-            self._finish(code if code >= 0 else 128 - code, message["detail"])
+            self._finish(console.shell_exit_code(code), message["detail"])
 
     def _read_keys(self) -> None:
         try:

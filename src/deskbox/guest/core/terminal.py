@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import select
+import signal
 import sys
 import termios
 import time
@@ -24,11 +25,17 @@ LOG_BYTES = 8 << 20
 
 # How far a program may get ahead of the screen, which is how much must be drawn before Ctrl+C shows.
 _MAX_UNREAD = 2 << 20
+# A person's terminal may be slow, and has to draw this much before Ctrl+C shows.
+_MAX_UNREAD_BY_PERSON = 128 << 10
 # In line mode the kernel silently drops what does not fit in a line of 4096 bytes.
 _MAX_LINE = 4000
 _INTERRUPT = b"\x03"
+# Ctrl+Z: plain, in kitty's keyboard protocol, and with modifyOtherKeys.
+_SUSPEND_KEYS = (b"\x1a", b"\x1b[122;5u", b"\x1b[122;5:1u", b"\x1b[27;5;122~")
+_CONTINUE_DELAY = 0.5
 _COMMAND_ENDED = b"\x1b]133;D"
 _MAX_SIZES = 200
+_MAX_TITLE = 16_000
 _HANG_UP_GRACE = 0.5
 
 _READ_CALLS = {"x86_64": (b"0", b"19"), "aarch64": (b"63", b"65"), "riscv64": (b"63", b"65")}
@@ -48,6 +55,9 @@ class Terminal:
         self.sizes = [(0, args["cols"], args["rows"])]
         """Each size with the offset where it began, so that a screen can be drawn again from the log."""
         self._pacer: Connection | None = None
+        self._emulated = 0
+        self._passed: int | None = None
+        """The offset up to which a person's own terminal has the output, while one is attached."""
         self.discards = 0
         self._writing = False
         self._line_length = 0
@@ -71,7 +81,7 @@ class Terminal:
         return {
             "id": self.id,
             "name": self.name,
-            "command": self.command,
+            "command": self.command and self.command[:_MAX_TITLE],
             "private": self.is_private,
             "started_at": self.started_at,
             "cleared_at": self.cleared_at,
@@ -80,18 +90,34 @@ class Terminal:
             "taken": self.consumed,
         }
 
-    def record_reader(self, connection: Connection, offset: int) -> None:
-        self.consumed = max(self.consumed, offset)
+    def record_reader(self, connection: Connection, offset: int, is_passthrough: bool = False) -> None:
         if self._pacer is not connection:
             self._stop_pacing()
             self._pacer = connection
             connection.on_close.add(self._stop_pacing)
-        self.output.pace(offset)
+        if is_passthrough:
+            self._passed = offset
+        else:
+            self.consumed = max(self.consumed, offset)
+            self._emulated = offset
+        self._pace()
+
+    def release_passthrough(self) -> None:
+        self._passed = None
+        if self._pacer is not None:
+            self._pace()
+
+    def _pace(self) -> None:
+        """Makes the program wait for the slower of its two readers."""
+        if self._passed is None:
+            self.output.pace(self._emulated)
+        else:
+            self.output.pace(min(self._emulated, self._passed + _MAX_UNREAD_BY_PERSON - _MAX_UNREAD))
 
     def _stop_pacing(self) -> None:
         if self._pacer is not None:
             self._pacer.on_close.discard(self._stop_pacing)
-            self._pacer = None
+            self._pacer = self._passed = None
             self.output.pace(None)
 
     def resize(self, cols: int, rows: int) -> None:
@@ -125,7 +151,7 @@ class Terminal:
             "echo": bool(flags & termios.ECHO),
             "signals": bool(flags & termios.ISIG),
         }
-        if self.output.log.size - self.consumed <= _MAX_UNREAD:
+        if self.output.log.size - min(self.consumed, self._passed or self.consumed) <= _MAX_UNREAD:
             self.output.drain()
         return state | {"size": self.output.log.size}
 
@@ -150,6 +176,8 @@ class Terminal:
             # Ctrl+C discards unread input anyway. Doing that first lets it past a full queue and a stuck paste.
             self.discard_input()
             discards = self.discards
+        if self.command is not None and data.startswith(_SUSPEND_KEYS) and self._foreground() == self.tree.pid:
+            loop.Task(self._continue_soon())
         await self.changed.until(lambda: not self._writing)
         self._writing = True
         try:
@@ -159,6 +187,11 @@ class Terminal:
         finally:
             self._writing = False
             self.changed.notify()
+
+    async def _continue_soon(self) -> None:
+        """Wakes a program that suspends itself on Ctrl+Z. It has no shell behind it in which to type `fg`."""
+        if not await self.changed.until(lambda: self.ended, _CONTINUE_DELAY):
+            children.send([-self.tree.pid], signal.SIGCONT)
 
     async def _write_piece(self, piece: bytes, timeout: float, discards: int) -> None:
         while piece:

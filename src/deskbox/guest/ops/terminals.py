@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..core import children
+from ..core import children, terminfo
 from ..core.login import find_program
 from ..core.terminal import Terminal
 from ..shared import protocol
@@ -38,6 +38,7 @@ unset __deskbox_theirs
 """
 _ESCAPE_TIMEOUT = 0.1
 _ANSWER_TIMEOUT = 0.05
+_PASSTHROUGH_READ = 64 << 10
 
 
 class Terminals:
@@ -55,13 +56,20 @@ class Terminals:
         return [terminal.tree.pid for terminal in self._terminals.values() if not terminal.ended]
 
     async def open(self, call: Call, args: requests.TerminalOpen) -> Fields:
-        await self._login.refresh()
+        await (self._login.refresh_if_possible() if args.get("argv") else self._login.refresh())
         if args["id"] not in self._terminals:
             cwd = working_folder(args)
             env = {**args["defaults"], **self._login.env, **self._login.credential_env, "PWD": cwd, **args["env"]}
-            argv, extra = self._command_line(args["command"], env, cwd)
+            if (term := args.get("term")) and "TERM" not in args["env"] and terminfo.has_entry(term, env):
+                env["TERM"] = term
+            if words := args.get("argv"):
+                argv, extra = [find_program(words[0], env, cwd), *words[1:]], list[int]()
+            else:
+                argv, extra = self._command_line(args["command"], env, cwd)
             try:
-                self._terminals[args["id"]] = Terminal(args, argv, env, extra, self._spool)
+                terminal = self._terminals[args["id"]] = Terminal(args, argv, env, extra, self._spool)
+                if args.get("passthrough"):
+                    terminal.record_reader(call.connection, 0, is_passthrough=True)
             except OSError as error:
                 raise GuestError("no_resources", str(error)) from None
             finally:
@@ -88,14 +96,18 @@ class Terminals:
     async def read(self, call: Call, args: requests.TerminalRead) -> Fields:
         """Waits for output, the end, or a size other than the reader's. The output stops where the size changes."""
         terminal, offset = self._get(args), args["offset"]
-        terminal.record_reader(call.connection, offset)
+        is_passthrough = args.get("passthrough", False)
+        terminal.record_reader(call.connection, offset, is_passthrough)
         log = terminal.output.log
 
         def size_at(position: int) -> list[int]:
             return list(next((size for size in reversed(terminal.sizes) if size[0] <= position), terminal.sizes[0])[1:])
 
-        await terminal.changed.until(lambda: log.size > offset or terminal.ended or size_at(offset) != args["size"])
-        start, data = log.read(offset, protocol.WINDOW)
+        def is_resized() -> bool:
+            return not is_passthrough and size_at(offset) != args["size"]
+
+        await terminal.changed.until(lambda: log.size > offset or terminal.ended or is_resized())
+        start, data = log.read(offset, _PASSTHROUGH_READ if is_passthrough else protocol.WINDOW)
         call.blob = data[: next((size[0] - start for size in terminal.sizes if size[0] > start), len(data))]
         is_all = start + len(call.blob) == log.size
         return {"start": start, "size": size_at(start), "exit_code": terminal.exit_code if is_all else None}
@@ -115,6 +127,10 @@ class Terminals:
 
     async def discard(self, call: Call, args: requests.ById) -> Fields:
         self._get(args).discard_input()
+        return {}
+
+    async def release(self, call: Call, args: requests.ById) -> Fields:
+        self._get(args).release_passthrough()
         return {}
 
     async def clear(self, call: Call, args: requests.TerminalClear) -> Fields:

@@ -33,7 +33,7 @@ _SERVICES_START_WAIT = 10
 # These requests have a handler of the same name.
 _PROCESS_REQUESTS = ("prepare", "start", "run", "read", "write", "signal", "cancel", "find", "release", "resize")
 _FILE_REQUESTS = ("describe", "read", "write", "edit", "delete", "move", "search", "pack", "unpack")
-_TERMINAL_REQUESTS = ("open", "read", "write", "answer", "state", "resize", "close", "discard", "clear")
+_TERMINAL_REQUESTS = ("open", "read", "write", "answer", "state", "resize", "close", "discard", "clear", "release")
 _POSIX_REQUESTS = (
     *("hold_open", "read", "write", "sync", "stat", "statvfs"),
     *("set_attributes", "realpath", "readlink", "list_folder", "change"),

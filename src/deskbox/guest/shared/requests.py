@@ -245,11 +245,15 @@ class TerminalOpen(Spawn):
     rows: int
     defaults: dict[str, str]
     private: bool  # only kept, so that the next server knows it too
+    argv: NotRequired[Sequence[str]]  # run in place of `command`, which says the same for the shell
+    term: NotRequired[str | None]  # TERM, if the box has its terminfo entry
+    passthrough: NotRequired[bool]  # the program waits for that reader from its first byte
 
 
 class TerminalRead(ById):
     offset: int
     size: Sequence[int] | None
+    passthrough: NotRequired[bool]  # the reader is a person's terminal, for which the program waits until a release
 
 
 class TerminalWrite(ById):
@@ -370,6 +374,7 @@ TERMINAL_LIST = Operation("terminal.list", NoArgs, changes_box=False)
 TERMINAL_READ = Operation("terminal.read", TerminalRead, changes_box=False)
 TERMINAL_STATE = Operation("terminal.state", TerminalState, changes_box=False)
 TERMINAL_CLEAR = Operation("terminal.clear", TerminalClear, changes_box=False)
+TERMINAL_RELEASE = Operation("terminal.release", ById, changes_box=False)
 TERMINAL_OPEN = Operation("terminal.open", TerminalOpen, changes_box=True)
 TERMINAL_WRITE = Operation("terminal.write", TerminalWrite, changes_box=True)
 TERMINAL_ANSWER = Operation("terminal.answer", TerminalAnswer, changes_box=True)

@@ -38,7 +38,7 @@ def split(data, positions):
 def state_after(pieces):
     screen = Screen(12, 4)
     answers = [answer for piece in pieces for answer in screen.feed(piece)]
-    return answers, screen.vt.dump(), screen.history(), screen.modes, screen.shell
+    return answers, screen.vt.dump(), screen.history(), vars(screen.modes), screen.shell
 
 
 @given(anything, cuts)

@@ -42,17 +42,19 @@ class Renderer:
             self._top = top
             self._stale = set(range(rows))
         for row in sorted(self._stale.intersection(range(rows))):
-            text = _row(view[top + row], cols) if top + row < len(view) else ""
+            text = row_text(view[top + row], cols) if top + row < len(view) else ""
             if text != self._shown[row]:
                 self._shown[row] = text
                 parts.append(f"\x1b[{row + 1}H\x1b[2K{text}")
         self._stale.clear()
-        changed = INPUT_MODES if self._modes is None else (screen.modes ^ self._modes).intersection(INPUT_MODES)
+        changed = INPUT_MODES if self._modes is None else (screen.modes.on ^ self._modes).intersection(INPUT_MODES)
         # Off before on, as turning one mouse mode off turns them all off.
-        parts += [mode_sequence(mode, mode in screen.modes) for mode in sorted(changed, key=screen.modes.__contains__)]
+        parts += [
+            mode_sequence(mode, mode in screen.modes.on) for mode in sorted(changed, key=screen.modes.on.__contains__)
+        ]
         if self._bells not in (None, screen.bells):
             parts.append("\a")
-        self._modes = set(screen.modes)
+        self._modes = set(screen.modes.on)
         self._bells = screen.bells
         place = f"\x1b[{cursor.row - top + 1};{min(cursor.col + 1, cols)}H"
         if cursor.visible:
@@ -71,10 +73,10 @@ class Renderer:
         self._shown = [None] * rows
         lines = itertools.islice(screen.scrollback, len(screen.scrollback) - count, None)
         # Each is drawn on the top row and pushed off it. The region keeps a status bar below from moving.
-        return [f"\x1b[1;{rows}r", *(f"\x1b[H\x1b[2K{_row(line, cols)}\x1b[{rows}H\n" for line in lines), "\x1b[r"]
+        return [f"\x1b[1;{rows}r", *(f"\x1b[H\x1b[2K{row_text(line, cols)}\x1b[{rows}H\n" for line in lines), "\x1b[r"]
 
 
-def _row(line: avt.Line, cols: int) -> str:
+def row_text(line: avt.Line, cols: int) -> str:
     parts, style = [], ""
     for column, cell in enumerate(line.cells[:cols]):
         if cell.width and column + cell.width <= cols:

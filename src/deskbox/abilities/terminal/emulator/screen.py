@@ -8,18 +8,16 @@ import avt
 import avt.util
 
 from .limits import MAX_ROWS, SCROLLBACK_LINES, clamp_size
-from .modes import INPUT_MODES, KEYPAD
+from .modes import MODE_SEQUENCE, Modes
 from .prompt_marks import Shell
 
-_ALTERNATE_SCREENS = frozenset((47, 1047, 1049))
-
 _SPECIAL = re.compile(
-    rb"\x1b(?:\[(?:\?(?P<modes>[\d;]{1,60})(?P<switch>[hl])|(?P<query>\??6n|5n|[>=]?0?c|18t)"
+    rb"\x1b(?:\[(?:(?P<query>\??6n|5n|[>=]?0?c|18t)"
     rb"|(?P<repeat>\d{4,60})b|(?P<erase>3J))"
     rb"|\](?:133;(?P<mark>[A-D][^\a\x1b]{0,100})|(?P<colour>1[01]);\?)(?:\a|\x1b\\)"
-    rb"|(?P<single>[c=>]))"
+    rb"|(?P<mode>%s))" % MODE_SEQUENCE.encode()
 )
-_UNFINISHED = re.compile(rb"\x1b(?:\[[\d;?>=]*|\][^\a\x1b]*\x1b?)?\Z")
+_UNFINISHED = re.compile(rb"\x1b(?:\[[\d;?<>= ]*|\][^\a\x1b]*\x1b?)?\Z")
 _MAX_SPECIAL_LENGTH = 120
 _BELL_OR_STRING = re.compile(rb"\x1b\][^\a\x1b]*\a|(\a)")
 _FIXED_ANSWERS = {b"5n": "\x1b[0n", b"c": "\x1b[?62;22c", b">c": "\x1b[>1;10;0c", b"=c": "\x1bP!|00000000\x1b\\"}
@@ -36,7 +34,7 @@ class Screen:
         self.vt = avt.Vt(*clamp_size(cols, rows), scrollback_limit=0)
         self.offset = offset
         self.shell = Shell()
-        self.modes: set[int] = set()
+        self.modes = Modes()
         self.scrollback: collections.deque[avt.Line] = collections.deque(maxlen=SCROLLBACK_LINES)
         self.scrolled = 0
         self.bells = 0
@@ -45,8 +43,9 @@ class Screen:
         self._held = b""
 
     @property
-    def is_full_screen(self) -> bool:
-        return not self.modes.isdisjoint(_ALTERNATE_SCREENS)
+    def undrawn(self) -> bytes:
+        """The end of the output, if that is only the start of a character or of a sequence that is handled here."""
+        return self._decoder.getstate()[0] + self._held
 
     def feed(self, data: bytes) -> list[tuple[int, str]]:
         """Draws output, and returns the responses to the program's queries, each with its query's end offset."""
@@ -82,12 +81,8 @@ class Screen:
         self._draw(b"\x1b[%db" % _MAX_REPEAT if special["repeat"] else special.group())
         if special["mark"]:
             self.shell.mark(special["mark"], base + special.start(), base + special.end())
-        elif special["modes"]:
-            self._switch({int(number) for number in special["modes"].split(b";") if number}, special["switch"] == b"h")
-        elif special["single"] == b"c":
-            self.modes.clear()
-        elif special["single"]:
-            self._switch({KEYPAD}, special["single"] == b"=")
+        elif special["mode"]:
+            self.modes.apply(special.group().decode())
         elif special["erase"]:
             self.scrollback.clear()
         elif colour := special["colour"]:
@@ -95,12 +90,6 @@ class Screen:
         elif query := special["query"]:
             return self._answer(query)
         return None
-
-    def _switch(self, modes: set[int], on: bool) -> None:
-        if on:
-            self.modes |= modes & {*INPUT_MODES, *_ALTERNATE_SCREENS}
-        else:
-            self.modes -= modes | (_ALTERNATE_SCREENS if modes & _ALTERNATE_SCREENS else set())
 
     def _answer(self, query: bytes) -> str:
         (cols, rows), cursor = self.vt.size, self.vt.cursor

@@ -11,6 +11,7 @@ from ....base.rpc import Fields
 from . import transcript
 from .modes import APPLICATION_CURSOR, BRACKETED_PASTE
 from .recorder import Recorder
+from .redraw import redraw
 from .renderer import Renderer
 from .screen import Screen
 from .transcript import Transcript
@@ -50,8 +51,8 @@ class Emulation:
         return {
             "answers": [answer for answer in answers if answer[0] > screen.shell.ended_at],
             "shell": vars(screen.shell),
-            "application_cursor": APPLICATION_CURSOR in screen.modes,
-            "bracketed_paste": BRACKETED_PASTE in screen.modes,
+            "application_cursor": APPLICATION_CURSOR in screen.modes.on,
+            "bracketed_paste": BRACKETED_PASTE in screen.modes.on,
         }
 
     def look(self, **_: Any) -> Fields:
@@ -61,7 +62,7 @@ class Emulation:
             "cols": cols,
             "rows": rows,
             "cursor": {"row": cursor.row, "col": min(cursor.col, cols - 1), "visible": cursor.visible},
-            "full_screen": self._screen.is_full_screen,
+            "full_screen": self._screen.modes.is_full_screen,
             "offset": self._transcript.end,
         }
 
@@ -111,7 +112,7 @@ class Emulation:
             wanted = re.compile(pattern, re.MULTILINE)
             text = transcript.plain(log.without_command_lines(max(since, window)))
             texts = [transcript.without_echo(text, typed) if window <= since else text]
-            if on_screen or (self._screen.is_full_screen and log.end > since):
+            if on_screen or (self._screen.modes.is_full_screen and log.end > since):
                 texts.append("\n".join(self._screen.lines()))
             found = next(filter(None, map(wanted.search, texts)), None)
         except (re.error, OverflowError, RecursionError) as error:
@@ -140,6 +141,9 @@ class Emulation:
         if viewer not in self._renderers or self._renderers[viewer].size != tuple(size):
             self._renderers[viewer] = Renderer(size[0], size[1], after=self._renderers.get(viewer))
         return {"blob": self._renderers[viewer].frame(self._screen).encode()}
+
+    def redraw(self, **_: Any) -> Fields:
+        return {"blob": redraw(self._screen), "offset": self._screen.offset}
 
     def forget_viewer(self, viewer: int, **_: Any) -> Fields:
         self._renderers.pop(viewer, None)

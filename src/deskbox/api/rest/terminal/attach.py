@@ -1,10 +1,8 @@
 """The WebSocket through which a person watches and types in a terminal. See docs/reference/websockets.md."""
 
-import asyncio
 import contextlib
 import dataclasses
 from collections.abc import Awaitable, Callable
-from typing import Literal
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
@@ -12,18 +10,17 @@ from ....abilities.terminal.emulator.limits import clamp_size
 from ....abilities.terminal.registry import Terminals, TerminalSpec
 from ....abilities.terminal.session import Terminal
 from ....abilities.terminal.viewer import Viewer
-from ....base import json_limits
 from ....base.errors import DeskboxError
 from ....base.validation import validating
 from ....box.box import Box
-from ....state.records import Message, Person
+from ....state.records import Person
 from ...http.errors import error_event
 from ...routing.context import Body, accept, box_of, boxes_of, first_completed, principal_of
-
-_MAX_PENDING_BYTES = 16 << 20
-_INTERRUPT = b"\x03"
+from . import passthrough
+from .viewer_input import ViewerCommand, ViewerInput
 
 per_box = APIRouter()
+per_box.add_api_websocket_route("/terminals/{name}/passthrough", passthrough.serve)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,14 +38,9 @@ class AttachQuery(Body):
     """With no size, the screen is drawn at the terminal's own size."""
     read_only: bool = False
     shared: bool = False
+    existing: bool = False
+    """Shows the terminal as it is, even if it has ended, and never opens one."""
     person: Person = "someone"
-
-
-class ViewerCommand(Body):
-    type: Literal["resize", "take", "release", "clear", "stop", "describe"]
-    cols: int = 0
-    rows: int = 0
-    note: Message | None = None
 
 
 @per_box.websocket("/terminals/{name}/attach")
@@ -75,7 +67,8 @@ async def _open_viewer(socket: WebSocket, name: str) -> Viewer:
         spec = TerminalSpec(name=name, shared=query.shared)
         spec = spec.model_copy(update={"cols": size[0], "rows": size[1]}) if size else spec
     terminals = await Terminals.of(box_of(socket))
-    terminal = terminals.get(name) if query.read_only else await terminals.open(principal, spec, or_existing=True)
+    opens = not (query.read_only or query.existing)
+    terminal = await terminals.open(principal, spec, or_existing=True) if opens else terminals.get(name)
     person = query.person if principal.role == "owner" else f"{query.person} (agent)"
     return Viewer(terminal, principal, person, query.read_only, size)
 
@@ -87,12 +80,11 @@ class _Attachment:
         self._socket = socket
         self._viewer = viewer
         self._hooks: AttachHooks = socket.app.state.attach_hooks
-        self._pending_keys = bytearray()
-        self._has_keys = asyncio.Event()
+        self._input = ViewerInput(socket, viewer, self._handle_command)
 
     async def run(self) -> dict[str, object] | None:
         """Serves the viewer, and returns the last message to send them, or None if they have disconnected."""
-        return await first_completed(self._send_output(), self._receive_messages(), self._write_keys())
+        return await first_completed(self._send_output(), self._input.receive(), self._input.write())
 
     async def _send_output(self) -> dict[str, object] | None:
         terminal = self._viewer.terminal
@@ -116,41 +108,6 @@ class _Attachment:
             detail = f"Terminal {terminal.name!r} was closed."
         return {"type": "ended", "exit_code": terminal.exit_code, "detail": detail}
 
-    async def _receive_messages(self) -> None:
-        while (message := await self._socket.receive())["type"] == "websocket.receive":
-            try:
-                with validating("The message"):
-                    if message.get("bytes") is not None:
-                        await self._queue_keys(message["bytes"])
-                    else:
-                        json_limits.check_request(message["text"])
-                        await self._handle_command(ViewerCommand.model_validate_json(message["text"]))
-            except DeskboxError as error:
-                await self._send_notice(error.message)
-
-    async def _queue_keys(self, keys: bytes) -> None:
-        self._viewer.require_keyboard()
-        if keys == _INTERRUPT and self._has_keys.is_set():
-            self._pending_keys.clear()
-            await self._viewer.type(keys)
-        elif len(self._pending_keys) + len(keys) > _MAX_PENDING_BYTES:
-            raise DeskboxError("too_large", "The program is not keeping up with your input, so some was dropped.")
-        else:
-            self._pending_keys += keys
-            self._has_keys.set()
-
-    async def _write_keys(self) -> None:
-        while await self._has_keys.wait():
-            keys = bytes(self._pending_keys)
-            self._pending_keys.clear()
-            try:
-                await self._viewer.type(keys)
-            except DeskboxError as error:
-                self._pending_keys.clear()
-                await self._send_notice(error.message)
-            if not self._pending_keys:
-                self._has_keys.clear()
-
     async def _handle_command(self, command: ViewerCommand) -> None:
         viewer, terminal = self._viewer, self._viewer.terminal
         box, boxes = terminal.box, boxes_of(self._socket)
@@ -166,17 +123,14 @@ class _Attachment:
             case "clear":
                 await terminal.clear()
                 box.timeline.record(box.record, viewer.principal, "terminal", action="clear", **terminal.audit_fields)
-                await self._send_notice("The agent's buffer and the scrollback are empty.")
+                await self._input.send_notice("The agent's buffer and the scrollback are empty.")
             case "describe":
                 foreground = (await terminal.activity()).foreground
                 buffered = len(await self._hooks.read_agent_buffer(terminal))
                 size = "{}x{}".format(*terminal.size)
                 state = f"Box is {box.state}: {foreground} at {size}."
-                await self._send_notice(f"{state} The agent's buffer has {buffered} characters.")
+                await self._input.send_notice(f"{state} The agent's buffer has {buffered} characters.")
             case "stop" if self._hooks.is_disposable(box):
                 await boxes.delete(viewer.principal, box.record.id)
             case "stop":
                 await boxes.change_state(viewer.principal, box.record.id, "stop")
-
-    async def _send_notice(self, text: str) -> None:
-        await self._socket.send_json({"type": "notice", "text": text})

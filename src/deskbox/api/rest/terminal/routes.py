@@ -41,7 +41,7 @@ class TerminalInfo(Body):
 
     @classmethod
     async def of(cls, terminal: Terminal) -> "TerminalInfo":
-        if terminal.is_running:
+        if terminal.is_live:
             await terminal.caught_up()
         return cls(
             name=terminal.name,
@@ -49,8 +49,8 @@ class TerminalInfo(Body):
             shared=terminal.is_shared,
             cols=terminal.size[0],
             rows=terminal.size[1],
-            running=terminal.is_running,
-            exit_code=terminal.exit_code,
+            running=terminal.is_live,
+            exit_code=terminal.exit_code if terminal.early_exit_code is None else terminal.early_exit_code,
             started_at=terminal.started_at,
             viewers=[viewer.name for viewer in terminal.viewers],
         )
@@ -127,7 +127,9 @@ async def list_terminals(request: Request) -> TerminalList:
 @per_box.get("/{name}")
 async def get_terminal(request: Request, name: str) -> TerminalInfo:
     """Get a terminal, and who is attached to it."""
-    return await TerminalInfo.of(await _terminal(request, name))
+    terminal = (await Terminals.of(box_of(request))).get(name)
+    terminal.require_present()
+    return await TerminalInfo.of(terminal)
 
 
 @per_box.delete("/{name}", status_code=204)
