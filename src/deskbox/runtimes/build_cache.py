@@ -10,7 +10,11 @@ from pathlib import Path
 
 def location(cache: Path, inputs: object) -> Path:
     # Building again after each boot is cheaper than flushing a thousand files against a power cut.
-    return cache / hashlib.sha256(ascii((inputs, _boot_id())).encode()).hexdigest()[:16]
+    return cache / name_for((inputs, _boot_id()))
+
+
+def name_for(inputs: object) -> str:
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
 
 
 def ensure(cache: Path, inputs: object, build: Callable[[Path], None]) -> Path:

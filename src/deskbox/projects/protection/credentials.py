@@ -80,6 +80,11 @@ def has_provider_token(text: str) -> bool:
     return any(not _MADE_UP.search(match[0]) for match in _PROVIDER_TOKEN.finditer(text))
 
 
+def without_provider_tokens(text: str, placeholder: str) -> str:
+    """Replaces what is surely a credential, in a text that is not a settings file."""
+    return _PROVIDER_TOKEN.sub(lambda match: match[0] if _MADE_UP.search(match[0]) else placeholder, text)
+
+
 def find_credentials(text: str, layout: Layout) -> list[Credential]:
     """Returns the credentials in order. None overlaps another."""
     text = re.sub(r"\r(?!\n)", "\n", text)

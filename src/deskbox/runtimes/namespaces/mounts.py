@@ -9,7 +9,7 @@ from typing import Any
 
 from ...base.settings import Settings
 from ...guest.shared.locations import GIT_DIRECTORIES, KIT
-from .. import mount_protection
+from .. import host_programs, mount_protection
 from ..box_config import BoxConfig
 from .host_image.image import HostImage, read_only_bind
 
@@ -62,6 +62,7 @@ def plan(
         },
         read_only_bind(kit_folder, KIT),
         _tmpfs("/run", min(_SMALL_TMPFS_MB, memory_mb // 8), "755"),
+        read_only_bind(host_programs.cache_folder(settings.home), host_programs.MOUNT_POINT, optional=True),
         *([] if host_image else [_tmpfs("/run/lock", 1, "1777")]),
         _tmpfs("/dev/shm", memory_mb // 2, "1777"),
         _tmpfs("/sys", 1, "755"),

@@ -1,0 +1,1 @@
+"""Getting a coding agent, such as Claude Code, ready to run in a box."""
