@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gzip
 import http.server
 import json
 import ssl
@@ -12,9 +13,12 @@ from urllib.parse import urlsplit
 
 import trustme
 
+from deskbox.images.archives import zstd
+
 from .internet import AGENT_HOSTS
 from .model_provider import Raw
 from .scripted_model import ScriptedModel
+from .subscriptions import Subscriptions
 
 
 class Request(NamedTuple):
@@ -31,10 +35,11 @@ class Request(NamedTuple):
 
 
 class Services:
-    """`model` answers the model APIs, and `requests` has all that any host was asked."""
+    """`model` answers the model APIs and `subscriptions` the sign-ins. `requests` has all that any host was asked."""
 
     def __init__(self, folder):
         self.authority, self.requests, self.model = folder / "authority.pem", [], ScriptedModel()
+        self.subscriptions = Subscriptions()
         self._context, issuer = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), trustme.CA()
         issuer.cert_pem.write_to_path(self.authority)
         issuer.issue_cert(*AGENT_HOSTS).configure_cert(self._context)
@@ -66,7 +71,8 @@ class Services:
             return Raw(426, {"error": {"message": "Use HTTPS."}})
         if request.path.endswith("/codex/models"):
             return Raw(200, {"models": []})
-        return self.model.answer(request) or Raw(404, {"error": {"message": "The stand-in has no such route."}})
+        answer = self.subscriptions.answer(request) or self.model.answer(request)
+        return answer or Raw(404, {"error": {"message": "The stand-in has no such route."}})
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -78,7 +84,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(self.command, headers["host"], urlsplit(self.path).path, headers, self._body())
+        unpack = {"gzip": gzip.decompress, "zstd": zstd.decompress}
+        given = unpack.get(headers.get("content-encoding"), bytes)(self._body())
+        request = Request(self.command, headers["host"], urlsplit(self.path).path, headers, given)
         answer = self.server.services.answer(request)
         is_raw = isinstance(answer, Raw)
         body = (json.dumps(answer.body) if is_raw else answer).encode()

@@ -66,7 +66,8 @@ def agents_bed(folder, *flags, env=None):
     need_root()
     need_programs("unshare", "ip", "git")
     services = Services(folder)
-    env = {"PATH": f"{installed()}:{SYSTEM_PATH}", "SSL_CERT_FILE": str(services.authority), **(env or {})}
+    trust = dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(services.authority))
+    env = {"PATH": f"{installed()}:{SYSTEM_PATH}", **trust, **(env or {})}
     server = Server(folder, *flags, env=env, prefix=internet.PREFIX)
     (server.user_home / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
     with contextlib.closing(server), services.running_beside(server.start()):

@@ -26,6 +26,7 @@ class Home:
         self.recordings = path / "recordings"
         self.run = path / "run"
         self.api_socket = self.run / "api.sock"
+        self.refresh_socket = self.run / "refresh.sock"
         self.clients_lock = self.run / "clients.lock"
         self._server_file = self.run / "server.json"
         self._tokens_file = self.run / "tokens.json"
@@ -64,7 +65,7 @@ class Home:
             try:
                 yield
             finally:
-                for path in (self._server_file, self._tokens_file, self.api_socket):
+                for path in (self._server_file, self._tokens_file, self.api_socket, self.refresh_socket):
                     path.unlink(missing_ok=True)
 
     def is_locked(self) -> bool:

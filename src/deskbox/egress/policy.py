@@ -151,7 +151,7 @@ class NetworkPolicy:
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "NetworkPolicy":
         parsed: dict[str, Any] = {
-            "secrets": tuple(Secret(**secret) for secret in fields["secrets"]),
+            "secrets": tuple(Secret.from_fields(secret) for secret in fields["secrets"]),
             "mirrors": tuple(Mirror(**mirror) for mirror in fields["mirrors"]),
         }
         return cls(**fields | parsed)

@@ -5,6 +5,9 @@ import binascii
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any, Self
+
+from .sign_in import SignInRules
 
 HTTPS_PORT = 443
 
@@ -20,6 +23,11 @@ class Secret:
     """Names or `*.name`, with `:port` unless that is 443."""
     headers: Sequence[str] = ()
     """The lowercase names of the headers that get the value. If empty, any that is named like a credential."""
+    sign_in: SignInRules | None = None
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls(**fields | {"sign_in": fields["sign_in"] and SignInRules(**fields["sign_in"])})
 
     def applies_to(self, name: str | None, port: int) -> bool:
         """Returns whether the secret is for this host and port or, without `name`, for any host on the port."""
@@ -32,6 +40,8 @@ class Secret:
         if not (header.decode() in self.headers if self.headers else _CREDENTIAL_HEADER.search(header)):
             return text
         placeholder, value = self.placeholder.encode(), self.value.encode()
+        if self.sign_in:  # its placeholder is only a part of what the box has for the token
+            return b"Bearer " + value if placeholder in text else text
         scheme, _, encoded = text.partition(b" ")
         if scheme.lower() == b"basic":
             try:

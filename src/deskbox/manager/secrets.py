@@ -9,6 +9,7 @@ from pydantic import Field
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
+from ..state.sign_in import StoredSignIn
 from ..state.spec import DEFAULT_BOX, Documented, Label, StrictModel
 from ..state.vault import EVERY_BOX, WRITE_KEY, HeaderNames, Hosts, StoredSecret, Username, Value, Variables, binding_of
 from .manager import BoxManager
@@ -59,10 +60,29 @@ async def put(boxes: BoxManager, principal: Principal, name: str, change: Secret
         message = "A secret cannot be for localhost: traffic to a host port is relayed unread. Use the service's name."
         raise DeskboxError("invalid_request", message)
     given = change.model_dump(exclude_none=True)
+    if (old := boxes.vault.all.get(name)) and old.sign_in and given.keys() - {"boxes"}:
+        message = f"{name!r} is an agent's sign-in, of which only the boxes can be changed. Choose another name."
+        raise DeskboxError("invalid_request", message)
     if change.boxes is not None:
         given["boxes"] = list(dict.fromkeys([await _binding(boxes, principal, each) for each in change.boxes]))
     await boxes.tasks.run_shielded(_change(boxes, principal, name, given))
     return next(info for info in list_all(boxes, principal) if info.name == name)
+
+
+async def put_sign_in(boxes: BoxManager, principal: Principal, name: str, token: str, sign_in: StoredSignIn) -> None:
+    """Stores a sign-in. One that replaces another keeps its boxes and its placeholder, so their agents go on."""
+    principal.require_owner("sign in")
+    old = boxes.vault.all.get(name)
+    if old and not old.sign_in:
+        raise DeskboxError("in_use", f"A secret has the name {name!r}. Remove it with `deskbox secret rm {name}`.")
+    given = {"value": token, "hosts": sign_in.hosts, "env": [], "headers": ["authorization"], "sign_in": sign_in}
+    await boxes.tasks.run_shielded(_change(boxes, principal, name, given | ({} if old else {"boxes": []})))
+
+
+async def add_box(boxes: BoxManager, principal: Principal, name: str, box: Box) -> None:
+    """Binds a secret to one more box, and forgets those of its boxes that are gone."""
+    if not (secret := boxes.vault.all[name]).is_bound_to(box.record):
+        await put(boxes, principal, name, SecretChange(boxes=[*_box_names(boxes, principal, secret), box.record.id]))
 
 
 async def remove(boxes: BoxManager, principal: Principal, name: str) -> None:
@@ -85,14 +105,14 @@ async def _change(boxes: BoxManager, principal: Principal, name: str, given: dic
         had, has = (bool(secret and secret.is_bound_to(box.record)) for secret in (old, new))
         if had or has:
             boxes.timeline.record(box.record, principal, "secret", name=name, bound=has)
-            applying = boxes.tasks.spawn(_apply_to(box), quiet=True)
+            applying = boxes.tasks.spawn(apply_to(box), quiet=True)
             if box.instance:  # a box that is starting may be waiting for a pull
                 waits.append(applying)
     await asyncio.gather(*waits)
     await boxes.store.writer.confirm(WRITE_KEY)
 
 
-async def _apply_to(box: Box) -> None:
+async def apply_to(box: Box) -> None:
     try:
         await box.reconfigure(dict)
     except DeskboxError:

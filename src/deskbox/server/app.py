@@ -26,6 +26,7 @@ from ..compat import agent_sandbox, openmessage
 from ..compat.e2b.app import E2BApp
 from ..compat.smyth.container import Container
 from ..manager.manager import BoxManager
+from ..manager.token_refresh import TokenRefresher
 from .rest import build_rest_app
 
 
@@ -62,7 +63,7 @@ async def application(boxes: BoxManager, shut_down: Callable[[], None], listener
         app = Forwarding(app, boxes.settings.trusted_proxies)
     try:
         await accounts.open()
-        async with mcp.running():
+        async with mcp.running(), TokenRefresher(boxes).serving():
             previews.origins.resume()
             inside_mcp.resume()
             yield app

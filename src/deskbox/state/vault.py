@@ -9,11 +9,14 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from ..base.errors import DeskboxError
+from ..base.home import Home
 from ..base.state_file import DamagedFileError, StateFile
 from ..egress.policy import is_name
 from ..egress.secrets import HTTPS_PORT, Secret
+from ..egress.sign_in import SignInRules
 from ..guest.shared.requests import Credentials
 from .records import BoxRecord
+from .sign_in import StoredSignIn
 from .spec import ACCOUNTS_BOX, DEFAULT_BOX, StrictModel
 from .writer import Writer
 
@@ -56,6 +59,7 @@ class StoredSecret(StrictModel):
     username: Username = "x-access-token"
     boxes: list[str]
     """Box ids, `default` or `*`. Names are not used, because an agent can reuse a deleted box's name."""
+    sign_in: StoredSignIn | None = None
 
     def is_bound_to(self, box: BoxRecord) -> bool:
         is_covered = EVERY_BOX in self.boxes and box.made_by == "owner" and box.name != ACCOUNTS_BOX
@@ -87,6 +91,7 @@ class Vault:
             message = f"Cannot read {path}. Restore it from a backup, or delete it and add the secrets again."
             raise DeskboxError("invalid_settings", message) from None
         self._ca_bundle = ""
+        self._refresh_socket = str(Home(path.parent).refresh_socket)
         self.lock = asyncio.Lock()
 
     @property
@@ -106,8 +111,19 @@ class Vault:
         return {name: secret for name, secret in self.all.items() if secret.is_bound_to(box)}
 
     def for_worker(self, box: BoxRecord) -> tuple[Secret, ...]:
+        def rules(sign_in: StoredSignIn) -> SignInRules:
+            return SignInRules(
+                urls=sign_in.urls, token_url=sign_in.token_url, socket=self._refresh_socket, box_id=box.id
+            )
+
         return tuple(
-            Secret(value=secret.value, placeholder=secret.placeholder, hosts=secret.hosts, headers=secret.headers)
+            Secret(
+                value=secret.value,
+                placeholder=secret.placeholder,
+                hosts=secret.hosts,
+                headers=secret.headers,
+                sign_in=rules(secret.sign_in) if secret.sign_in else None,
+            )
             for secret in self.bound_to(box).values()
         )
 
@@ -120,15 +136,15 @@ class Vault:
 
             # An image may have no CA bundle, and this one replaces those that are built into programs.
             self._ca_bundle = self._contents.certificate + certifi.contents()
-        git = [[f"credential.https://{host}.helper", _git_helper(each)] for each in bound for host in each.hosts]
+        for_git = (each for each in bound if not each.sign_in)
+        git = [[f"credential.https://{host}.helper", _git_helper(each)] for each in for_git for host in each.hosts]
         env = {name: each.placeholder for each in bound for name in each.env}
         return {"env": env, "git": git, "certificates": self._ca_bundle}
 
     async def replace(self, secrets: dict[str, StoredSecret], writer: Writer) -> None:
         """Replaces the secrets. If that only takes something away, it is in force even if it cannot be saved yet."""
         if all(name in self.all and secret.is_within(self.all[name]) for name, secret in secrets.items()):
-            self._contents = self._contents.model_copy(update={"secrets": secrets})
-            writer.queue(WRITE_KEY, lambda: self._write(secrets))
+            self.enforce(secrets, writer)
             return
         try:
             self._contents = await writer.write(lambda: self._write(secrets))
@@ -136,12 +152,17 @@ class Vault:
             message = f"Cannot write {self._file.path}: {error.strerror}. Check its disk."
             raise DeskboxError("file_error", message) from None
 
+    def enforce(self, secrets: dict[str, StoredSecret], writer: Writer) -> None:
+        """Replaces the secrets at once, and saves them as soon as the disk allows."""
+        self._contents = self._contents.model_copy(update={"secrets": secrets})
+        writer.queue(WRITE_KEY, lambda: self._write(secrets))
+
     def _write(self, secrets: dict[str, StoredSecret]) -> _Contents:
         from ..egress import ca
 
         certificate, key = (self._contents.certificate, self._contents.key) if self._contents.key else ca.create()
         contents = _Contents(certificate=certificate, key=key, secrets=secrets)
-        self._file.write(contents.model_dump(), compact=True)
+        self._file.write(contents.model_dump(exclude_none=True), compact=True)
         return contents
 
 

@@ -46,6 +46,7 @@ def _format_network(box: Box, info: NetworkInfo) -> str:
         f"secret {name}: for {', '.join(secret.hosts)}; git has it, as does an Authorization header that holds "
         + (" or ".join(f"${variable}" for variable in secret.env) or secret.placeholder)
         for name, secret in box.vault.bound_to(box.record).items()
+        if not secret.sign_in
     ]
     lines += [
         f"denied {denial.count}x: {denial}"

@@ -5,6 +5,7 @@ No exception's text is logged or passed on from here, as it could quote a header
 
 import asyncio
 import contextlib
+import json
 import re
 import ssl
 import zlib
@@ -16,8 +17,9 @@ from ...base.tasks import run_until_first_done
 from ...transport import Stream
 from .. import ca
 from ..mask import Mask
-from ..secrets import HTTPS_PORT
+from ..secrets import HTTPS_PORT, Secret
 from ..streams import with_timeout
+from . import refresh
 from .firewall import DeniedError, Firewall
 from .sniff import Sniffer
 from .tls import Peer
@@ -85,8 +87,11 @@ class _Session:
             return False
         self._check_destination(request)
         headers, mask, has_value = self._substitute_secrets(request)
+        if (early := await self._answer_refresh(request)) is None:
+            return False
         host = await self._connected_host()
-        await host.send(h11.Request(method=request.method, target=request.target, headers=headers))
+        for event in (h11.Request(method=request.method, target=request.target, headers=headers), *early):
+            await host.send(event)
         upload = asyncio.create_task(self._upload(host))
         try:
             while isinstance(reply := await host.next_event(), h11.InformationalResponse):
@@ -118,6 +123,29 @@ class _Session:
             denial = self._firewall.deny(self._name, self._port, "the request names another host than its connection")
             raise _RejectedError(421, denial.explanation)
 
+    async def _answer_refresh(self, request: h11.Request) -> list[h11.Event] | None:
+        """Answers a request to refresh a sign-in, and returns None. Of any other, returns what it has read."""
+        url, headers = f"https://{self._name}{_path(request)}", dict(request.headers)
+        secrets = self._firewall.policy.secrets_for(self._name, self._port)
+        sign_ins = [secret for secret in secrets if secret.sign_in and secret.sign_in.token_url == url]
+        if not sign_ins or self._box.http.they_are_waiting_for_100_continue:
+            return []
+        body = b""
+        while isinstance(event := await with_timeout(self._box.next_event(), _IDLE_TIMEOUT), h11.Data):
+            if len(body := body + event.data) > refresh.MAX_BODY_BYTES:
+                return [h11.Data(body)]
+        for secret in sign_ins:
+            if reply := await refresh.answer(secret, body, headers.get(b"user-agent", b"").decode("latin-1")):
+                await _send_last(self._box, reply[0], "application/json", json.dumps(reply[1]).encode())
+                return None
+        return [h11.Data(body), event] if body else [event]
+
+    def _check_url(self, secret: Secret, request: h11.Request) -> None:
+        """Rejects a use of a sign-in that its agent does not need, such as creating an API key."""
+        if secret.sign_in and not secret.sign_in.allows(request.method.decode(), self._name, _path(request)):
+            advice = "The owner can add it to sign_in.urls in the agent's file."
+            raise _RejectedError(403, f"Deskbox does not use the sign-in for this URL. {advice}")
+
     def _check_charset(self, reply: h11.Response) -> None:
         """Rejects a charset in which the mask would miss the secret. Some hosts use whichever `Accept` names."""
         types = b";".join(text.lower() for name, text in reply.headers if name == b"content-type")
@@ -133,7 +161,9 @@ class _Session:
         for name, given in request.headers.raw_items():
             text = given
             for secret in secrets:
-                text = secret.substitute(name.lower(), text)
+                before, text = text, secret.substitute(name.lower(), text)
+                if text != before:
+                    self._check_url(secret, request)
             if text != given:
                 filled.append(text)
                 if len(filled) > _MAX_HEADERS or len(text) > _MAX_HEADER_BYTES:
@@ -215,6 +245,10 @@ class _Inflater:
                 return
 
 
+def _path(request: h11.Request) -> str:
+    return request.target.partition(b"?")[0].decode("latin-1")
+
+
 def _has_body(request: h11.Request) -> bool:
     headers = dict(request.headers)
     return b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
@@ -248,8 +282,11 @@ async def _relay_upgraded(box: Peer, host: Peer) -> None:
 
 async def _send_error(box: Peer, status: int, explanation: str) -> None:
     """Sends an error response or, if a response has begun, resets the connection to show that it is incomplete."""
-    body = explanation.encode() + b"\n"
-    headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(body))), ("Connection", "close")]
+    await _send_last(box, status, "text/plain", explanation.encode() + b"\n")
+
+
+async def _send_last(box: Peer, status: int, content_type: str, body: bytes) -> None:
+    headers = [("Content-Type", content_type), ("Content-Length", str(len(body))), ("Connection", "close")]
     try:
         await box.send(h11.Response(status_code=status, headers=headers))
         await box.send(h11.Data(body))
