@@ -85,7 +85,7 @@ async def test_an_agent_orders_across_two_tabs_with_refs_alone(box):
         assert await do("evaluate", text="({sum: 1 + 1})") == '{"sum": 2}'
         for arguments, words in (
             ({"action": "click", "target": ref(form, "Agree")}, "new snapshot"),
-            ({"action": "upload", "target": "a", "values": ["/etc/passwd"]}, "escapes workspace"),
+            ({"action": "upload", "target": "a", "values": ["absent.txt"]}, "absent.txt"),
             ({"action": "navigate", "text": "localhost:9999"}, "ERR_CONNECTION_REFUSED"),
             ({"action": "fill", "target": "e1"}, "fill needs text"),
             ({"action": "select_tab", "tab": "t999"}, "The tabs are"),
@@ -328,7 +328,8 @@ async def test_agent_sandboxs_clients_hear_of_a_dialog_and_navigate_past_it(box)
     async with box.server.mcp("sse", "/mcp/sse") as client:
         loaded = json.loads(text_of(await client.call_tool("browser_navigate", {"url": f"{HOME}/greeting"})))
     assert (loaded["dialog"]["message"], bool(loaded["loaderId"])) == ("Hello", True)
-    assert act(box, "navigate", url=f"{HOME}/nagging")["dialog"] is None
+    greeted = ok(box.get("/browser/tabs"))["tabs"][0]["id"]
+    assert act(box, "navigate", url=f"{HOME}/nagging")["tab"]["id"] == greeted
     act(box, "click", selector="#guard")
     assert act(box, "navigate", url=HOME)["dialog"]["type"] == "beforeunload"
     assert act(box, "navigate", url=f"{HOME}/toys")["tab"]["title"] == "Toys"

@@ -49,14 +49,14 @@ _SCROLL_ENDED = """() => new Promise(done => {
 async def act(window: Window, args: Fields, blob: bytes) -> Fields:
     action = args["action"]
     tab = await (window.new_tab() if action == "new_tab" else window.tab(args["tab"]))
-    if tab.has_crashed and action == "navigate":
-        tab, crashed = await window.new_tab(), tab
-        await crashed.page.close()
     # The clients that ask for a first match cannot answer a dialog, so none may keep them on a page.
-    if action in _LOADING and (tab.dialog or args["first_match"]):
+    if action == "navigate" and (tab.dialog or args["first_match"]):
         if dialog := tab.describe_dialog():
             window.add_notice(f"The dialog ({dialog['type']}) was dismissed: {clip(dialog['message'], 300)!r}.")
         await tab.skip_dialogs()
+    if action == "navigate" and (tab.has_crashed or tab.dialog):  # a page that opens them in a loop cannot be left
+        tab, stuck = await window.new_tab(), tab
+        await stuck.page.close()
     if action not in ("accept", "dismiss", "close_tab", "select_tab"):
         tab.require_responsive()
     if action != "close_tab":
@@ -72,7 +72,7 @@ async def act(window: Window, args: Fields, blob: bytes) -> Fields:
             step.result["keys_unsent"] = len(step.keys)
             window.add_notice(f"A dialog opened, so the last {len(step.keys)} keys were not sent.")
     finally:
-        tab.skips_dialogs = False
+        tab.dialogs_to_skip = 0
     now = window.current if step.has_switched_tab else tab
     return {
         **step.result,

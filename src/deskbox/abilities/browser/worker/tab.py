@@ -21,6 +21,8 @@ from .pdf import PdfDocument
 _PING_TIMEOUT = 1
 _FRAME_TIMEOUT = 3
 _MAX_FRAMES = 100
+_MAX_SKIPPED_DIALOGS = 5
+_DIALOGS_TIMEOUT = 10
 
 _Result = TypeVar("_Result")
 ENDLESS_SCRIPT = "A script of the page never yielded, and was stopped. Try again."
@@ -46,8 +48,8 @@ class Tab:
         self.navigations = self.windows_opened = 0
         self.is_leaving = False
         """Whether a frame has requested a navigation that has not yet happened."""
-        self.skips_dialogs = False
-        """Whether dialogs are closed as they open, until the page is left."""
+        self.dialogs_to_skip = 0
+        """How many more dialogs are closed as they open, unless the page is left first."""
         self.person_has_control = False
         self.pixel_ratio = 1.0
         self.pdf: PdfDocument | None = None
@@ -94,14 +96,13 @@ class Tab:
         self.network.is_private |= has_control
 
     async def skip_dialogs(self) -> None:
-        """Closes the open dialog and any that follow, so that the page can be left."""
-        self.skips_dialogs = True
-        if dialog := self.dialog:
+        """Closes the open dialog and the next few, so that the page can be left."""
+        self.dialogs_to_skip = _MAX_SKIPPED_DIALOGS
+        if self.dialog:
             self._close_dialog()
-            if dialog.type == "beforeunload":  # the navigation that it held up now goes ahead
-                await self.changes.until(lambda: not self.skips_dialogs, _PING_TIMEOUT)
-            else:  # a script may open them in a loop
-                await self.stop_endless_script()
+            with contextlib.suppress(Error, DialogOpenedError, TimeoutError):  # it answers once its script has ended
+                ping = self.session.send("Runtime.evaluate", {"expression": "0"})
+                await asyncio.wait_for(self.unless_blocked(ping), _DIALOGS_TIMEOUT)
 
     def _close_dialog(self) -> None:
         if dialog := self.dialog:
@@ -185,7 +186,8 @@ class Tab:
 
     def _set_dialog(self, dialog: Dialog | None) -> None:
         self.dialog = dialog
-        if self.skips_dialogs:
+        if dialog and self.dialogs_to_skip:
+            self.dialogs_to_skip -= 1
             self._close_dialog()
         elif dialog:
             self._block()
@@ -206,7 +208,7 @@ class Tab:
 
     def _document_changed(self, frame: Fields) -> None:
         if "parentId" not in frame:
-            self.skips_dialogs = False
+            self.dialogs_to_skip = 0
             self.network.is_private = self.person_has_control
             self._set_frame(frame)
 
