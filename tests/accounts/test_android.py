@@ -152,7 +152,7 @@ async def test_files_and_apps_travel_between_boxes_bodies_and_the_device(server,
         await transfer("pull", "in/got", devicePath=there)
         await transfer("push", "in/got", devicePath="/sdcard/again")
         assert (server.workspace / "in/got").read_bytes() == phone.box.download("/sdcard/again") == data
-        assert "escapes workspace" in await transfer("push", str(server.home / "owner.token"), devicePath=there)
+        assert "no such file" in await transfer("push", str(server.home / "owner.token"), devicePath=there)
         assert "no such file" in await transfer("push", "missing", devicePath=there)
         assert "No such file" in await transfer("pull", "in/got", devicePath="/sdcard/missing")
         assert (server.workspace / "in/got").read_bytes() == phone.box.download(there) == data

@@ -120,7 +120,8 @@ async def test_files_keep_their_bytes_and_their_errors_are_the_builtins(box):
     async with files.stream(name) as pieces:
         assert b"".join([piece async for piece in pieces]) == EVERY_BYTE * 2
     await files.write("a.txt", io.StringIO("red\r\ngreen\r\nblue\r\n"))
-    assert await files.edit("a.txt", "green", "lime") == 1
+    assert await files.edit("a.txt", "green", "teal") == 1
+    assert await files.edit_many("a.txt", [("teal", "mime"), ("mim", "lim")]) == 2
     await files.mkdir("x/y")
     await files.move("a.txt", "x/b.txt")
     assert (await files.read("x/b.txt"), await files.read_lines("x/b.txt", 2, 1)) == (

@@ -25,6 +25,12 @@ async def client(server):
         yield connected
 
 
+@pytest.fixture
+async def core_client(server):
+    async with server.mcp(path="/mcp?tools=core") as connected:
+        yield connected
+
+
 @pytest.mark.parametrize("transport", TRANSPORTS)
 async def test_butterboxs_tools_answer_in_its_shapes(server, transport):
     path = f"{server.workspace}/notes/a.txt"
@@ -61,9 +67,9 @@ async def test_butterboxs_tools_answer_in_its_shapes(server, transport):
         ("ExecCommand", {"command": "true", "box": "nobody"}, "There is no box 'nobody'"),
     ],
 )
-async def test_errors_begin_with_butterboxs_words(server, client, tool, arguments, start):
+async def test_errors_begin_with_butterboxs_words(server, core_client, tool, arguments, start):
     (server.workspace / "file").touch()
-    result = await client.call_tool(tool, arguments)
+    result = await core_client.call_tool(tool, arguments)
     assert result.is_error
     assert text_of(result).startswith(start)
     assert result.meta["deskbox/code"]
@@ -108,7 +114,7 @@ async def test_truncated_output_says_how_to_get_the_rest_and_the_rest_fits(clien
     head, hint, tail = re.fullmatch(
         r"(.*)\n\.\.\. output truncated \.\.\.\n(\[.*?\])\n(.*)", cut["stdout"], re.DOTALL
     ).groups()
-    assert (cut["stderr"], whole.endswith(tail), 29_900 < len(head + tail) <= 30_000) == ("oops\n", True, True)
+    assert (cut["stderr"], whole.endswith(tail), 1850 < (head + tail).count("\n") <= 1900) == ("oops\n", True, True)
     page = {"more": True, "stdoutOffset": int(re.search(r"stdoutOffset=(\d+)", hint)[1]), "stderrOffset": 0}
     while page["more"]:
         offsets = {name: page[name] for name in ("stdoutOffset", "stderrOffset")}
@@ -152,7 +158,7 @@ async def test_an_image_is_an_image_and_other_binaries_are_refused(server, clien
 
 
 async def test_a_long_file_is_read_in_parts_that_join_up(server, client):
-    whole = "".join(f"line {number} é\r\n" for number in range(100_000))
+    whole = "".join(f"line {number} é\r\n" for number in range(3000))
     (server.workspace / "long").write_bytes(whole.encode("latin-1"))
     long = {"path": "long", "encoding": "latin-1"}
     first = (await client.call_tool("ReadFile", long)).structured_content
@@ -172,8 +178,8 @@ async def test_edits_of_one_file_sent_at_once_all_land(server, client):
     assert found == "\n".join(f"a.py:{number + 1}:v{number} = 1" for number in range(8))
 
 
-async def test_a_link_cannot_lead_the_file_tools_out_of_the_workspace(server, client, tmp_path):
-    canary = tmp_path / "canary"
+async def test_a_link_cannot_lead_the_core_tools_out_of_the_workspace(server, core_client, tmp_path):
+    client, canary = core_client, tmp_path / "canary"
     canary.write_text("pear")
     (server.workspace / "real").write_text("fig")
     for name, target in (("out", canary), ("etc", "/etc"), ("in", "real")):

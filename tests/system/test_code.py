@@ -257,6 +257,24 @@ async def test_mcp_shows_images_and_the_code_tool_fits_in_the_single_box_tool_li
         assert "Ada has taken control" in text_of(await client.call_tool("RunCode", {"code": ":", **arguments}))
 
 
+def test_python_runs_in_the_projects_virtual_environment_and_says_why_if_it_cannot(box):
+    def fails_with():
+        return run(box, "import own")["error"]["traceback"]
+
+    assert ".venv" not in fails_with()
+    box.output("python3 -m venv --without-pip .venv && echo 'X = 7' > $(echo .venv/lib/*/site-packages)/own.py")
+    assert "started before /workspace/.venv was there. Restart" in fails_with()
+    ok(box.post("/code/contexts/python/restart"))
+    code = "import own, shutil; f'{own.X} {shutil.which(\"python3\")}'"
+    assert value(box, code) == "'7 /workspace/.venv/bin/python3'"
+    box.output("mkdir sub")
+    ok(box.post("/code/contexts", id="below", cwd="sub"))
+    assert value(box, "import own; own.X", context="below") == "7"
+    box.output("ln -sf /only/on/the/machine .venv/bin/python")
+    ok(box.post("/code/contexts/python/restart"))
+    assert "no Python 3.9 or later that runs in this box" in fails_with()
+
+
 def test_contexts_outlive_a_crash_of_the_server_and_end_with_the_box(new_server):
     server = new_server("--runtime=host").start()
     box = server.create(env={"PIP_NO_INDEX": "1"}, start_on_use=True)

@@ -414,6 +414,18 @@ class Match(ResponseModel):
     type: SkipValidation[Literal["dir", "file"]]
     line: int | None = None
     text: str | None = None
+    column: int | None = None
+    """Set if the line is long, and `text` is only the part of it from this character on."""
+    before: list[str] | None = None
+    after: list[str] | None = None
+    """With `context`, the lines before and after it."""
+
+
+class Skipped(ResponseModel):
+    reason: SkipValidation[Literal["binary", "generated", "kernel", "symlink", "unreadable"]]
+    count: int
+    paths: list[str]
+    """The first few."""
 
 
 class Matches(ResponseModel):
@@ -421,6 +433,7 @@ class Matches(ResponseModel):
     truncated: bool
     undecoded: int = 0
     """How many files had bytes that do not decode, if the pattern is not ASCII. Set `encoding` to search them."""
+    skipped: list[Skipped] = []
 
 
 class MountsChanged(ResponseModel):

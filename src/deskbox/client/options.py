@@ -134,6 +134,8 @@ class SearchOptions(TypedDict, total=False):
     glob: str | None
     literal: bool
     ignore_case: bool
+    context: int
+    """How many lines before and after each match to return with it."""
     depth: int | None
     include_generated: bool
     """Also look inside .git, node_modules, .venv and caches."""

@@ -58,8 +58,9 @@ class _KernelSpec:
 
 
 _PYTHONS, _NODES, _NODE_FILES = ("python3", "python"), ("node", "nodejs"), ("bridge.cjs", "javascript_kernel.cjs")
+_PYTHON_FILES = ("python_kernel.py", "bridge.py", "formats.py", "charts.py", "project_venv.py")
 _KERNEL_SPECS = {
-    "python": _KernelSpec("Python", _PYTHONS, "python3", ("python_kernel.py", "bridge.py", "formats.py", "charts.py")),
+    "python": _KernelSpec("Python", _PYTHONS, "python3", _PYTHON_FILES),
     "bash": _KernelSpec("bash", _PYTHONS, "python3", ("bash_kernel.py", "bridge.py")),
     "javascript": _KernelSpec("JavaScript", _NODES, "nodejs", _NODE_FILES),
     "typescript": _KernelSpec("TypeScript", _NODES, "nodejs", _NODE_FILES),
@@ -263,7 +264,7 @@ async def _arguments(scope: Scope, language: Language) -> list[str]:
         except OSError as error:
             message = f"The server could not prepare its Python packages for the box: {error.strerror}."
             raise DeskboxError("service_failed", f"{message} Check the disk of DESKBOX_HOME.") from error
-    return [":".join(shared.folders), shared.abi, shared.python if shared.folders else ""]
+    return [":".join(shared.folders), shared.abi, shared.python if shared.folders else "", scope.workspace]
 
 
 def _exit_reason(process: Process) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 import pydantic_core
 
 from ...base.tasks import Changes
-from ..shell.output import MARKER, STREAMS, decode
+from ..budget import MARKER
+from ..shell.output import STREAMS, decode
 from .models import CodeError, Result, StreamOutput, Table
 
 MAX_STREAM_SIZE = 4 << 20

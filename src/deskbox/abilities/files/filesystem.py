@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
@@ -24,6 +24,8 @@ _Model = TypeVar("_Model", bound=Reply)
 # Flushing, deleting or moving a large tree shows no progress meanwhile.
 _SLOW_DISK_TIMEOUT = 900
 MAX_ENTRIES = 100_000
+MAX_EDITS = 100
+_MAX_CONTEXT = 20
 _CODES = {
     "not_found": ("not_found", "no such file or directory"),
     "no_folder": ("not_found", "no such file or directory. Set createDirs to create its parent directories"),
@@ -66,6 +68,13 @@ class WrittenFile(Reply):
     created: bool
 
 
+@dataclasses.dataclass(frozen=True)
+class Replacement:
+    old: str
+    new: str
+    replace_all: bool = False
+
+
 class Edit(Reply):
     lines: Annotated[list[_Count], Field(max_length=100)]
     """The lines on which the first few replacements begin."""
@@ -83,6 +92,8 @@ class Search(Documented):
     """A Python regular expression."""
     literal: bool = False
     ignore_case: bool = False
+    context: int = Field(0, ge=0, le=_MAX_CONTEXT)
+    """Lines around each match."""
     depth: int | None = Field(None, ge=1, le=1000)
     include_generated: bool = False
     """Also look inside .git, node_modules, .venv and caches."""
@@ -95,6 +106,20 @@ class Match(Reply):
     type: Literal["file", "dir"]
     line: int | None = None
     text: str | None = None
+    column: int | None = None
+    """Set if the line is long, and `text` is only the part of it from this character on."""
+    before: Annotated[list[str], Field(max_length=_MAX_CONTEXT)] | None = None
+    after: Annotated[list[str], Field(max_length=_MAX_CONTEXT)] | None = None
+    """With `context`, the lines before and after it."""
+
+
+class Skipped(Reply):
+    """What a search passed over for one reason, though it might have had matches."""
+
+    reason: Literal["generated", "binary", "symlink", "unreadable", "kernel"]
+    count: _Count
+    paths: Annotated[list[str], Field(max_length=20)]
+    """The first few."""
 
 
 class Matches(Reply):
@@ -102,6 +127,7 @@ class Matches(Reply):
     truncated: bool
     undecoded: Annotated[int, Field(ge=0)] = 0
     """How many files had bytes that do not decode, if the pattern is not ASCII. Set `encoding` to search them."""
+    skipped: Annotated[list[Skipped], Field(max_length=20)] = []
 
 
 class Listing(Reply):
@@ -193,20 +219,42 @@ async def write(
     return await target.change("write", request, WrittenFile, data)
 
 
-async def edit(scope: Scope, path: str, old: str, new: str, *, replace_all: bool, encoding: str | None) -> Edit:
-    """Replaces exact text. The guest does the work, so that its time and memory count against the box."""
-    if not old:
-        message = "edit file: the old text is empty. Give the text to replace, or write the whole file."
-        raise DeskboxError("edit_failed", message)
-    if old == new:
-        message = "edit file: the old and the new text are the same, so there is nothing to change."
-        raise DeskboxError("edit_failed", message)
+async def edit(scope: Scope, path: str, edits: Sequence[Replacement], *, encoding: str | None) -> Edit:
+    """Makes all the edits in order, or none. The guest does the work, so that its cost counts against the box."""
+    for number, each in enumerate(edits, 1):
+        verb = "edit file" + (f": edit {number} of {len(edits)}" if len(edits) > 1 else "")
+        if not each.old:
+            message = f"{verb}: the old text is empty. Give the text to replace, or write the whole file."
+            raise DeskboxError("edit_failed", message)
+        if each.old == each.new:
+            message = f"{verb}: the old and the new text are the same, so there is nothing to change."
+            raise DeskboxError("edit_failed", message)
     target, limit = Target(scope, path, "edit file"), scope.box.settings.max_body_mb << 20
-    operation = requests.FILE_EDIT_AS if encoding else requests.FILE_EDIT
-    request = operation(**target.args, old_length=len(old), replace_all=replace_all, limit=limit, encoding=encoding)
+    first, *others = edits
+    operation = requests.FILE_EDIT_MANY if others else requests.FILE_EDIT_AS if encoding else requests.FILE_EDIT
+    request = operation(
+        **target.args,
+        old_length=len(first.old),
+        replace_all=first.replace_all,
+        more=[(len(each.old), len(each.new), each.replace_all) for each in others],
+        limit=limit,
+        encoding=encoding,
+    )
+    texts = "".join(each.old + each.new for each in edits).encode()  # they may not fit in a request
     # One at a time, since each holds a whole file in the box's memory. The guest keeps it safe from other writers.
     async with scope.box.edit_lock:
-        return await target.change("edit", request, Edit, (old + new).encode())  # the texts may not fit in a request
+        return await target.change("edit", request, Edit, texts)
+
+
+def replacements(
+    old: str | None, new: str | None, replace_all: bool, edits: Sequence[Replacement] | None
+) -> Sequence[Replacement]:
+    """Returns the edits of a request, which has either one old and new text or a list."""
+    if edits and not (old or new or replace_all):  # clients that must send every argument send empty ones
+        return edits
+    if edits or old is None or new is None:
+        raise DeskboxError("invalid_request", "edit file: give either the old and the new text, or a list of edits.")
+    return [Replacement(old, new, replace_all)]
 
 
 async def list_directory(scope: Scope, path: str, offset: int, limit: int) -> Listing:

@@ -7,8 +7,8 @@ import dataclasses
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from ...base.errors import DeskboxError
-from ...base.json_size import json_size, start_within
 from ...guest.shared import text
+from ..budget import Budget
 from . import encodings, filesystem
 from .paths import Scope
 
@@ -36,8 +36,8 @@ class Lines:
     is_guess: bool
     next_line: int | None
     """The line to continue from, if the limit cut the text short."""
-    cut_in_line: bool = False
-    """The first line alone is over the limit, and the rest of it was skipped."""
+    next_column: int | None = None
+    """The character of that line to continue from, if the line alone is over the limit."""
     lines_in_all: int | None = None
     """The file's line count, given only if the first requested line is past the end."""
 
@@ -53,6 +53,10 @@ class Range:
     first: int
     count: int | None
     limit: int
+    column: int = 1
+    """The character of the first line to start at."""
+    max_lines: int | None = None
+    """Unlike `count`, this is part of the limit: stopping here cuts the text short."""
 
 
 async def read_lines(scope: Scope, path: str, wanted: Range, encoding: str | None) -> Lines:
@@ -105,7 +109,8 @@ async def _encoding(start: bytes, given: str | None) -> tuple[str, bool]:
 
 async def _lines(encoding: str, is_guess: bool, start: bytes, rest: AsyncIterator[bytes], wanted: Range) -> Lines:
     kept: list[bytes] = []
-    to_skip, room, lines = wanted.first - 1, wanted.limit, 0
+    to_skip, columns_to_skip, lines = wanted.first - 1, wanted.column - 1, 0
+    room = Budget(wanted.limit, wanted.max_lines or wanted.limit)
     ends_in_line = False
     async with contextlib.aclosing(_decoded(start, rest, encoding)) as pieces:
         async for piece in pieces:
@@ -113,15 +118,21 @@ async def _lines(encoding: str, is_guess: bool, start: bytes, rest: AsyncIterato
                 ends_in_line = not piece.endswith("\n") if piece else ends_in_line
                 skipped = min(to_skip, piece.count("\n"))
                 piece, to_skip = (piece.split("\n", skipped)[-1] if skipped == to_skip else ""), to_skip - skipped
+            if columns_to_skip:
+                line, line_break, _ = piece.partition("\n")
+                piece = piece[min(columns_to_skip, len(line)) :]
+                columns_to_skip = 0 if line_break else max(0, columns_to_skip - len(line))
             if wanted.count is not None and lines + piece.count("\n") >= wanted.count:
                 piece = piece[: len(piece) - len(piece.split("\n", wanted.count - lines)[-1])]
-            size = json_size(piece)
-            fitting = piece if size <= room else start_within(piece, room)
+            left = room.less(piece)
+            fitting = room.start_of(piece) if left.is_overdrawn else piece
             kept.append(fitting.encode())
-            room, lines = room - size, lines + fitting.count("\n")
-            if room < 0:
-                full_lines = _full_lines(kept) if lines else kept
-                return Lines(full_lines, encoding, is_guess, wanted.first + max(1, lines), cut_in_line=not lines)
+            room, lines = left, lines + fitting.count("\n")
+            if room.is_overdrawn and lines:
+                return Lines(_full_lines(kept), encoding, is_guess, wanted.first + lines)
+            if room.is_overdrawn:
+                column = wanted.column + sum(len(each.decode()) for each in kept)
+                return Lines(kept, encoding, is_guess, wanted.first, column)
             if lines == wanted.count:
                 break
     if wanted.first > 1 and not any(kept):

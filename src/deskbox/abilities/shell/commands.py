@@ -43,16 +43,22 @@ class Result:
     """What the network policy denied meanwhile, or how else the box has differed from the machine, and the way out."""
 
 
-async def run(scope: Scope, command: Command, budget: int) -> Result:
-    """Runs a command to its end, and returns up to `budget` bytes of each stream. Cancelling terminates it."""
+async def run(
+    scope: Scope, command: Command, budget: int, *, wait: float | None = None, process_id: str | None = None
+) -> Result:
+    """Runs a command to its end, and returns up to `budget` bytes of each stream. Cancelling terminates it.
+
+    One that still runs after `wait` seconds goes on in the background, and the result has its output so far.
+    """
     if command.pty and command.stdin:
         raise DeskboxError("invalid_request", "To type into a PTY, stream the command or start it in the background.")
     if command.keep_stdin_open:  # the caller gets no handle to write to before the end
         command = dataclasses.replace(command, keep_stdin_open=False)
-    timeout = None if command.timeout is None else command.timeout + TIMEOUT
+    limit = command.timeout if wait is None else wait
+    timeout = None if limit is None else limit + TIMEOUT
     mark = scope.box.traffic.denial_count
-    request, explain = PROCESS_RUN(**_args(scope, command), inline=min(budget, WINDOW)), _explainer(scope, command)
-    audit = Event.of_command(request)
+    request = PROCESS_RUN(**_args(scope, command, process_id), inline=min(budget, WINDOW), wait=wait)
+    audit, explain = Event.of_command(request), _explainer(scope, command)
     async with open_request(scope.box, request, audit=audit, timeout=timeout, explain=explain) as channel:
         if command.stdin:
             await channel.send(command.stdin)
@@ -116,11 +122,11 @@ def _cwd(scope: Scope, command: Command) -> str:
     return scope.absolute(command.cwd) if command.cwd else scope.workspace
 
 
-def _args(scope: Scope, command: Command) -> ProcessStart:
+def _args(scope: Scope, command: Command, process_id: str | None = None) -> ProcessStart:
     if not (command.argv or (command.script or "").strip()):
         raise DeskboxError("invalid_request", "command is required")
     args: ProcessStart = {
-        "id": processes.new_id(),
+        "id": process_id or processes.new_id(),
         "cwd": _cwd(scope, command),
         "root": scope.root,
         "user": scope.user,

@@ -2,19 +2,26 @@
 
 import codecs
 import dataclasses
+from collections.abc import Callable
 
 from ...base.errors import DeskboxError
 from ...base.json_size import json_size, start_within
 from ...box.box import Box
 from ...guest.shared.protocol import WINDOW
+from ..budget import MARKER as MARKER
 from . import processes
 from .processes import Chunk, OutputRead, Process
 
-MARKER = "... output truncated ..."
 STREAMS = ("stdout", "stderr")
 MAX_CHARACTER_BYTES = 4
 
+ToText = Callable[[bytes], str]
+
 _BEYOND_THE_END = 1 << 61
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "replace")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +32,15 @@ class Excerpt:
     tail: bytes = b""
     omitted: int = 0
 
-    def text(self, hint: str) -> str:
+    @property
+    def size(self) -> int:
+        return len(self.head) + self.omitted + len(self.tail)
+
+    def text(self, hint: str, to_text: ToText = decode) -> str:
         """Returns the excerpt as text. `hint` says how to get what is left out."""
         if not self.omitted:
-            return decode(self.head + self.tail)
-        return f"{decode(self.head)}\n{MARKER}\n[{self.omitted} bytes left out. {hint}]\n{decode(self.tail)}"
+            return to_text(self.head + self.tail)
+        return f"{to_text(self.head)}\n{MARKER}\n[{self.omitted} bytes left out. {hint}]\n{to_text(self.tail)}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +51,6 @@ class Page:
     next_offset: int
     skipped: int
     """Bytes before `data` that the log no longer holds."""
-
-
-def decode(data: bytes) -> str:
-    return data.decode("utf-8", "replace")
 
 
 async def excerpts(box: Box, first: OutputRead, budgets: tuple[int, int]) -> list[Excerpt]:
@@ -80,22 +87,10 @@ async def _span(box: Box, process: Process, index: int, start: int, end: int, *,
     return Chunk(start, bytes(data))
 
 
-def within_characters(streams: list[Excerpt], budget: int) -> list[Excerpt]:
-    """Returns the streams cut to `budget` characters in all. What a short one leaves over goes to the other."""
-    if sum(len(stream.head) + len(stream.tail) for stream in streams) <= budget:
-        return streams
-    lengths = [len(_characters(stream.head + stream.tail)) for stream in streams]
-    shares = [max(budget // 2, budget - lengths[1]), max(budget // 2, budget - lengths[0])]
-    return [
-        stream if length <= share else _cut(stream, share)
-        for stream, length, share in zip(streams, lengths, shares, strict=True)
-    ]
-
-
 def _cut(stream: Excerpt, share: int) -> Excerpt:
     start, end = (stream.head, stream.tail) if stream.omitted else (stream.head + stream.tail,) * 2
     head, tail = _bytes(_characters(start)[: share // 2]), _bytes(_characters(end)[-(share // 2) :])
-    return Excerpt(head, tail, len(stream.head) + len(stream.tail) + stream.omitted - len(head) - len(tail))
+    return Excerpt(head, tail, stream.size - len(head) - len(tail))
 
 
 def within_json_size(stream: Excerpt, limit: int) -> Excerpt:
@@ -121,6 +116,13 @@ async def pages(
     return reading.process, found
 
 
+async def tails(box: Box, process_id: str, size: int) -> list[bytes]:
+    """Returns the last `size` bytes of each stream."""
+    stdout, stderr = (await processes.read(box, process_id, (0, 0), 0)).process.sizes
+    reading = await processes.read(box, process_id, (max(0, stdout - size), max(0, stderr - size)), size)
+    return [without_partial_start(chunk.data) for chunk in reading.chunks]
+
+
 def _pages(reading: OutputRead, offsets: tuple[int, int], as_text: bool) -> list[Page]:
     found = []
     for piece, offset, size in zip(reading.chunks, offsets, reading.process.sizes, strict=True):
@@ -132,11 +134,6 @@ def _pages(reading: OutputRead, offsets: tuple[int, int], as_text: bool) -> list
     return found
 
 
-def shortened(page: Page, characters: int) -> Page:
-    data = _bytes(_characters(page.data)[:characters])
-    return Page(data, page.next_offset - len(page.data) + len(data), page.skipped)
-
-
 def _without_partial_end(data: bytes) -> bytes:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     decoder.decode(data[-(MAX_CHARACTER_BYTES - 1) :])
@@ -144,9 +141,13 @@ def _without_partial_end(data: bytes) -> bytes:
 
 
 def _from_next_character(piece: Chunk) -> Chunk:
-    start = piece.data[: MAX_CHARACTER_BYTES - 1]
-    partial = len(start) - len(start.lstrip(bytes(range(0x80, 0xC0))))
-    return Chunk(piece.start + partial, piece.data[partial:])
+    data = without_partial_start(piece.data)
+    return Chunk(piece.end - len(data), data)
+
+
+def without_partial_start(data: bytes) -> bytes:
+    start = data[: MAX_CHARACTER_BYTES - 1]
+    return data[len(start) - len(start.lstrip(bytes(range(0x80, 0xC0)))) :]
 
 
 def _characters(data: bytes) -> str:

@@ -1,17 +1,19 @@
 """The MCP tools for the code interpreter."""
 
+import asyncio
 from typing import Literal
 
 from mcp import types
 from pydantic import Field
 
+from ...abilities.budget import Budget
 from ...abilities.code.interpreter import Interpreter
 from ...abilities.code.models import Cell, CodeError, ContextId, Execution, Language, Result
-from ...abilities.code.output import truncate_middle
+from ...abilities.readable import rendering
 from ...base.errors import DeskboxError
 from ...state.spec import MAX_DURATION_SECONDS, SystemText, Text
 from .shell import DEFAULT_TIMEOUT
-from .tool import Caller, InBox, tool
+from .tool import Caller, InBox, tool, with_note
 
 _MAX_IMAGES = 8
 # Counted in base64. Models reject a larger image, and one whose content does not match its media type.
@@ -36,7 +38,7 @@ async def run_code(caller: Caller, args: RunArguments) -> types.CallToolResult:
     cell = Cell(code=args.code, language=args.language, context=args.context, timeout=args.timeout_seconds)
     execution = await (await interpreter.start(cell)).finished()
     images = [content for result in execution.results if (content := _image_of(result))]
-    text = _format_execution(execution, caller.max_output_chars)
+    text = await asyncio.to_thread(_format_execution, execution, caller.budget)
     if len(images) > _MAX_IMAGES:
         text += f"\nnote: Only the last {_MAX_IMAGES} of {len(images)} images are shown."
     return types.CallToolResult(content=[types.TextContent(text=text), *images[-_MAX_IMAGES:]])
@@ -60,21 +62,19 @@ def _format_error(error: CodeError) -> str:
     return (error.traceback if summary in error.traceback else f"{error.traceback}\n{summary}").strip()
 
 
-def _format_execution(execution: Execution, budget: int) -> str:
-    """Formats a cell's output, sharing `budget` characters among its parts."""
+def _format_execution(execution: Execution, budget: Budget) -> str:
+    """Formats a cell's output as a terminal would show it, sharing the budget among its parts."""
     parts = {
         "stdout": execution.stdout,
         "stderr": execution.stderr,
         "result": "\n".join(map(_text_of, execution.results)),
         "error": _format_error(execution.error) if execution.error else "",
     }
-    # What a short part leaves over goes to the longer ones.
-    for done, name in enumerate(sorted(parts, key=lambda name: len(parts[name]))):
-        share = budget // (len(parts) - done)
-        budget -= min(share, len(parts[name]))
-        parts[name] = truncate_middle(parts[name], share)
-    lines = [f"{name}:\n{text.rstrip()}" for name, text in parts.items() if text] or ["(no output)"]
-    return "\n".join([*lines, *([f"note: {execution.note}"] if execution.note else [])])
+    texts = [rendering.render(text.encode(errors="replace")) for text in parts.values()]
+    shared = zip(parts, texts, budget.shared_by(texts), strict=True)
+    lines = [f"{name}:\n{share.abridge(text).rstrip()}" for name, text, share in shared if text] or ["(no output)"]
+    advice = "To give it longer, set timeoutSeconds." if execution.timed_out else None
+    return with_note("\n".join(lines), " ".join(filter(None, [execution.note, advice])))
 
 
 class ManageArguments(InBox):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ...abilities.budget import Budget
 from ...base.errors import DeskboxError
 from ...manager import forks
 from ...snapshots import diff as diffs
@@ -98,8 +99,9 @@ def _format_change(change: Change, budget: int) -> str:
     elif change.git:
         line += f" ({'; '.join(change.git)})"
     elif change.patch:
-        rest = len(change.patch) - budget
-        line = change.patch[:budget].removesuffix("\n") + (f"\n(cut: {rest} more characters)" if rest > 0 else "")
+        start = Budget.of(budget).start_of(change.patch)
+        rest = len(change.patch) - len(start)
+        line = start.removesuffix("\n") + (f"\n(cut: {rest} more characters)" if rest else "")
     elif change.no_patch and change.kind != "folder":
         line += f" (no patch: {change.no_patch})"
     return line + (

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ...abilities.shell.output import MARKER
+from ...abilities.budget import MARKER
 from ...abilities.terminal import interaction
 from ...abilities.terminal.interaction import ScreenView, WaitResult
 from ...abilities.terminal.registry import MAIN, Cols, Name, Rows, Terminals, TerminalSpec
@@ -62,7 +62,11 @@ async def send_terminal(caller: Caller, args: SendArguments) -> str:
     )
     typed = interaction.Input(text=args.text, paste=args.paste, keys=args.keys)
     origin, outcome = await interaction.send(terminal, caller.principal, typed, wait)
-    turn = _format_turn(await interaction.result_of(terminal, origin, outcome, caller.max_output_chars))
+    limit = caller.max_output_chars
+    result = await interaction.result_of(terminal, origin, outcome, limit)
+    while not caller.budget.with_margin().fits(result.output):  # the limit counts neither bytes nor lines
+        result = await interaction.result_of(terminal, origin, outcome, limit := limit * 2 // 3)
+    turn = _format_turn(result)
     return with_note(turn, await terminal.box.folders.note_after_input(turn))
 
 
@@ -87,13 +91,16 @@ async def read_terminal(caller: Caller, args: ReadArguments) -> str:
         heading = _format_reason(await interaction.result_of(terminal, origin, outcome, 2)) + "\n"
     if args.since is not None:
         page = await terminal.ask("page", since=args.since, limit=limit)
+        while not caller.budget.fits(page["text"]):  # the limit is in raw bytes, and counts no lines
+            page = await terminal.ask("page", since=args.since, limit=(limit := limit * 2 // 3))
         lost = f"[{page['skipped']} bytes are no longer kept]\n" if page["skipped"] else ""
         more = " (there is more)" if page["next_offset"] < terminal.offset else ""
         return f"{heading}offset={page['next_offset']}{more}\noutput:\n{lost}{page['text'] or '(empty)'}"
     if args.view == "scrollback":
         text = (await terminal.ask("history", lines=limit))["text"]
-        marker = f"{MARKER}\n" if len(text) > limit else ""
-        return f"{heading}offset={terminal.offset}\nscrollback:\n{marker}{text[-limit:]}"
+        newest = caller.budget.end_of(text)
+        marker = f"{MARKER}\n" if len(newest) < len(text) else ""
+        return f"{heading}offset={terminal.offset}\nscrollback:\n{marker}{newest}"
     return heading + _format_screen(await interaction.read_screen(terminal), None if heading else terminal.exit_code)
 
 

@@ -14,6 +14,7 @@ from mcp import types
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 from pydantic.alias_generators import to_camel
 
+from ...abilities.budget import Budget
 from ...abilities.files.paths import Scope
 from ...accounts.accounts import Accounts
 from ...auth.calls import CURRENT, Call
@@ -37,6 +38,7 @@ _Value = TypeVar("_Value")
 UnknownToolHandler = Callable[[str], types.CallToolResult]
 
 _DEFAULT_SETS = "core,files,shell,terminal,browser,desktop,previews,snapshots"
+_CORE_TOOLS = frozenset({"ReadFile", "WriteFile", "ExecCommand"})
 
 
 def _from_json(value: object) -> object:
@@ -94,11 +96,20 @@ class Caller:
     def max_output_chars(self) -> int:
         return self.boxes.settings.max_output_chars
 
+    @property
+    def budget(self) -> Budget:
+        return Budget.of(self.max_output_chars)
+
     def box(self, reference: str | None) -> Box:
         return self.boxes.get(self.principal, reference)
 
     async def scope(self, reference: str | None) -> Scope:
-        return await Scope.of(self.box(reference), confined=self.boxes.settings.file_scope == "workspace")
+        box, rule = self.box(reference), self.boxes.settings.file_scope
+        # In an isolated box a command reaches every path anyway, and what is protected is so for both.
+        is_whole_box = rule == "box" or (
+            rule == "auto" and self.tools.keys() != _CORE_TOOLS and (await box.runtime()).capabilities.isolated
+        )
+        return await Scope.of(box, confined=not is_whole_box)
 
 
 ToolResult = str | types.CallToolResult
@@ -113,6 +124,8 @@ class Tool:
     handler: Handler
     format_error: Callable[[DeskboxError], types.CallToolResult]
     variant: Callable[[Connection], Variant | None] | None = None
+    is_native: bool = False
+    """False for another product's tool, whose result has a fixed format and so is never cut."""
 
     def offered_on(self, connection: Connection) -> "Tool":
         """Returns the tool without the arguments and actions that cannot work on that connection."""
@@ -153,6 +166,8 @@ class Tool:
         try:
             with caller.boxes.open_calls.tracking(call):
                 returned = await self.handler(caller, arguments)
+            if self.is_native and isinstance(returned, str):
+                returned = _within_limits(returned, caller.budget)
             result = text_result(returned) if isinstance(returned, str) else returned
             code = (result.meta or {}).get("deskbox/code")  # some tools return their errors instead of raising them
             return result
@@ -164,6 +179,11 @@ class Tool:
             if not (self.definition.annotations and self.definition.annotations.read_only_hint):
                 audit_if_unrecorded(caller.boxes.timeline, call, self.definition.name, code)
             CURRENT.reset(reset_token)
+
+
+def _within_limits(text: str, budget: Budget) -> str:
+    """Cuts a text that a client would cut or drop unasked. This margin is beyond the one that tools may use."""
+    return budget.with_margin().with_margin().abridge(text, "Ask for less at a time.")
 
 
 @contextlib.contextmanager
@@ -195,7 +215,9 @@ def tool(
             # An open world is the protocol's default, and the tool list must stay short.
             annotations=types.ToolAnnotations(read_only_hint=read_only, open_world_hint=None if open_world else False),
         )
-        return Tool(definition, arguments, handler, error_result, variant)
+        return Tool(
+            definition, arguments, handler, error_result, variant, is_native=".compat." not in handler.__module__
+        )
 
     return define
 

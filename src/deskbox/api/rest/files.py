@@ -94,12 +94,20 @@ class WriteResult(Body):
     created: bool
 
 
-class EditBody(AsUser, StrictModel):
-    path: SystemText
+class TextEdit(StrictModel):
     old_text: Text
-    """It must occur exactly once, unless `replace_all` is set."""
     new_text: Text
     replace_all: bool = False
+
+
+class EditBody(AsUser, StrictModel):
+    path: SystemText
+    old_text: Text | None = None
+    """It must occur exactly once, unless `replace_all` is set."""
+    new_text: Text | None = None
+    replace_all: bool = False
+    edits: list[TextEdit] | None = Field(None, max_length=filesystem.MAX_EDITS)
+    """Instead of those three: several edits, each made in the result of the one before. If one fails, none is made."""
     encoding: Encoding | None = None
     """The file's encoding. It is needed to change more than ASCII in a file that is not UTF-8 and has no BOM."""
 
@@ -183,10 +191,9 @@ async def write_file(request: Request, body: WriteBody) -> WriteResult:
 @per_box.post("/edit")
 async def edit_file(request: Request, body: EditBody) -> EditResult:
     """Replace exact text, keeping the file's encoding, line endings, metadata and symlinks."""
-    scope = await scope_of(request, body.user)
-    edited = await filesystem.edit(
-        scope, body.path, body.old_text, body.new_text, replace_all=body.replace_all, encoding=body.encoding
-    )
+    listed = [filesystem.Replacement(each.old_text, each.new_text, each.replace_all) for each in body.edits or ()]
+    edits = filesystem.replacements(body.old_text, body.new_text, body.replace_all, listed)
+    edited = await filesystem.edit(await scope_of(request, body.user), body.path, edits, encoding=body.encoding)
     return EditResult(path=body.path, replacements=edited.replacements, encoding=edited.encoding)
 
 

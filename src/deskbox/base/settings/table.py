@@ -160,7 +160,10 @@ class Settings(KubernetesSettings):
         (), ListOf(plain_text), "Environment variables that commands get, such as AWS_*. Never the server's settings."
     )
     file_scope: str = setting(
-        "workspace", one_of("workspace", "box"), "The paths that MCP's file tools and cwd may use: workspace or box."
+        "auto",
+        one_of("auto", "workspace", "box"),
+        "The paths that MCP's file tools and cwd may use: workspace or box. With auto it is the whole of an isolated "
+        "box, and the workspace on the host runtime and for ?tools=core.",
     )
     writable_git: bool = setting(False, switch, "Give boxes the real .git of a mounted folder, unguarded.")
     hide_paths: tuple[str, ...] = setting(
@@ -219,8 +222,13 @@ class Settings(KubernetesSettings):
     max_commands: int = setting(256, integer(1, 1000), "Maximum commands running at once in one box.")
     max_body_mb: int = setting(64, integer(1), "Maximum size of a JSON request, or a file read or edited as text.")
     max_upload_mb: int = setting(102_400, integer(1), "Maximum size of an upload.")
-    max_output_chars: int = setting(30_000, integer(200, 1 << 21), "Maximum command output in one MCP result.")
-    max_read_kb: int = setting(1024, integer(1), "How much of a file ReadFile returns at once.")
+    max_output_chars: int = setting(
+        30_000, integer(200, 1 << 21), "Maximum output in one MCP result, as bytes of JSON."
+    )
+    max_read_kb: int = setting(32, integer(1), "How much of a file ReadFile returns at once.")
+    background_after_seconds: float = setting(
+        30, number, "How long ExecCommand waits for a command with no timeout, which then goes on in the background."
+    )
     recording_mb: int = setting(24, integer(0), "Maximum size of a terminal's recording; 0 turns recording off.")
     smyth_image: str = setting("ubuntu:latest", plain_text, "The image that SpawnContainer tries first.")
     smyth_buffer_chars: int = setting(10_000, integer(2, 1_000_000), "The size of the output buffer of Smyth's tools.")

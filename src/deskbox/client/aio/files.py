@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from typing import Unpack, get_args
 
 from .. import models
@@ -118,6 +118,20 @@ class AsyncFiles(AsyncResource):
             encoding=encoding,
             user=user,
         )
+
+    async def edit_many(
+        self,
+        path: AnyPath,
+        edits: Iterable[tuple[str, str]],
+        *,
+        replace_all: bool = False,
+        encoding: str | None = None,
+        user: str | None = None,
+    ) -> int:
+        """Like `edit`, for several pairs of old and new text, in order. If one fails, the file stays as it was."""
+        listed = [{"old_text": old, "new_text": new, "replace_all": replace_all} for old, new in edits]
+        route = "POST …/files/edit"
+        return await self._field(int, "replacements", route, path=path, edits=listed, encoding=encoding, user=user)
 
     async def upload(self, source: AnyPath, target: AnyPath, *, user: str | None = None) -> None:
         """Copies a local file to `target`, or a local folder's contents into the folder `target`."""

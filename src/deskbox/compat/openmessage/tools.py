@@ -91,14 +91,14 @@ def _lines_result(
 ) -> types.CallToolResult:
     """Formats lines as a result. Line breaks in them are escaped, so that no text can pose as another line."""
     included: list[str] = []
-    budget = caller.max_output_chars
+    budget = caller.budget
     for line in (*heading, *lines):
-        if budget <= 0:
+        if budget.size <= 0:
             caveat = f"(The last {len(heading) + len(lines) - len(included)} are left out for their length.)"
             break
         escaped = _CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], line)
-        included.append(escaped if len(escaped) <= budget else f"{escaped[:budget]}…")
-        budget -= len(escaped)
+        included.append(escaped if budget.fits(escaped) else f"{budget.start_of(escaped)}…")
+        budget = budget.less(escaped)
     result = text_result("\n".join([*included, caveat] if caveat else included))
     return result.model_copy(update={"meta": {"deskbox/untrusted": UNTRUSTED}})
 

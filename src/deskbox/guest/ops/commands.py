@@ -49,7 +49,7 @@ class Commands:
         """Starts a command and waits for it in one round trip."""
         process = await self._start(call, args)
         try:
-            await process.changed.until(lambda: process.finished)
+            await process.changed.until(lambda: process.finished, args.get("wait"))
         except loop.Cancelled:
             if not call.connection.closed:  # a server that crashed will be back for it
                 await process.end("cancel")

@@ -1,10 +1,17 @@
 """Replacing exact text in a file's content. Every byte outside the change stays as it was. Runs in a job."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..shared import text
 from ..shared.protocol import GuestError
+
+if TYPE_CHECKING:
+    from ..shared.requests import FileEdit
+
+Replacement = tuple[str, str, bool]
+"""The old text, the new text, and whether to replace every occurrence."""
 
 _LINE_END = re.compile(r"\r?\n")
 _EITHER_ENDING = r"(?:\r\n|(?<!\r)\n)"
@@ -15,16 +22,46 @@ _NOT_UTF8 = (
 )
 
 
+def split_texts(texts: str, args: "FileEdit") -> list[Replacement]:
+    """Returns a request's edits, from the old and new texts that its stream has one after another."""
+    more = args.get("more", ())
+    new_length = len(texts) - args["old_length"] - sum(old + new for old, new, _ in more)
+    edits, at = [], 0
+    for old, new, replace_all in [(args["old_length"], new_length, args["replace_all"]), *more]:
+        edits.append((texts[at : at + old], texts[at + old : at + old + new], replace_all))
+        at += old + new
+    return edits
+
+
+def apply_all(
+    content: bytes | bytearray, edits: Sequence[Replacement], *, max_size: int, encoding: str | None = None
+) -> tuple[bytes | bytearray, dict[str, Any]]:
+    """Applies each edit to the result of the one before it, and returns the new content and a report of them all."""
+    total: dict[str, Any] = {"lines": [], "replacements": 0}
+    for number, (old, new, replace_all) in enumerate(edits, 1):
+        try:
+            content, report = apply(content, old, new, replace_all=replace_all, max_size=max_size, encoding=encoding)
+        except GuestError as error:
+            if len(edits) == 1:
+                raise
+            raise GuestError(error.code, f"edit {number} of {len(edits)} failed, so none was made: {error}") from None
+        total["lines"] = (total["lines"] + report["lines"])[:_MAX_LINES_REPORTED]
+        total["replacements"] += report["replacements"]
+        total["encoding"] = report["encoding"]
+    return content, total
+
+
 def apply(
-    content: bytes, old: str, new: str, *, replace_all: bool, max_size: int, encoding: str | None = None
+    content: bytes | bytearray, old: str, new: str, *, replace_all: bool, max_size: int, encoding: str | None = None
 ) -> tuple[bytearray, dict[str, Any]]:
     """Returns the new content and a report. A line break in `old` matches any kind; `new` gets the file's kind.
 
     A file of unknown encoding is taken byte by byte, and only its ASCII can be changed.
     """
-    known = text.declared_encoding(content, encoding) or _utf8_or_none(content)
+    start = bytes(content[: text.SAMPLE])
+    known = text.declared_encoding(start, encoding) or _utf8_or_none(content)
     encoding = known or "ascii"
-    if text.is_binary(content, encoding):
+    if text.is_binary(start, encoding):
         raise _failure("the file is binary. Change it with a command or, if it is UTF-16, set encoding.")
     if not known and not (old + new).isascii():
         raise _failure(_NOT_UTF8)
@@ -41,7 +78,7 @@ def apply(
         raise _failure(why_not_found(document, old, line_break))
     # After a high byte, what looks like ASCII may be the second half of a character.
     starts = (match.start() for match in pattern.finditer(document))
-    if not known and any(start and content[start - 1] > 0x7F for start in starts):
+    if not known and any(at and content[at - 1] > 0x7F for at in starts):
         raise _failure(_NOT_UTF8)
     count = sum(1 for _ in pattern.finditer(document))
     found = zip(range(_MAX_LINES_REPORTED), pattern.finditer(document), strict=False)
@@ -68,7 +105,7 @@ def apply(
     return changed, {"lines": lines, "replacements": count, "encoding": known}
 
 
-def _utf8_or_none(content: bytes) -> str | None:
+def _utf8_or_none(content: bytes | bytearray) -> str | None:
     try:
         content.decode()
     except UnicodeDecodeError:
@@ -76,7 +113,7 @@ def _utf8_or_none(content: bytes) -> str | None:
     return "utf-8"
 
 
-def _decoded(content: bytes, encoding: str, errors: str) -> str:
+def _decoded(content: bytes | bytearray, encoding: str, errors: str) -> str:
     try:
         document = content.decode(encoding, errors)
     except UnicodeDecodeError:

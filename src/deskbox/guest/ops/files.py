@@ -96,20 +96,17 @@ async def edit(call: Call, args: requests.FileEdit) -> Fields:
     def work() -> Fields:
         import signal
 
-        from .edit import apply
+        from .edit import apply_all, split_texts
         from .rewrite import rewrite
 
-        texts, split = received.decode(), args["old_length"]
-        old, new = texts[:split], texts[split:]
+        edits = split_texts(received.decode(), args)
         report: Fields = {}
 
-        def change(file: BinaryIO) -> bytearray:
+        def change(file: BinaryIO) -> bytes | bytearray:
             if len(content := file.read(limit + 1)) > limit:
                 raise GuestError("too_large", f"the file is over {limit >> 20} MiB. Edit it with a command such as sed")
             signal.alarm(_EDIT_TIMEOUT)  # for the matching alone, so that a timeout means that nothing changed
-            changed, found = apply(
-                content, old, new, replace_all=args["replace_all"], max_size=2 * limit, encoding=args.get("encoding")
-            )
+            changed, found = apply_all(content, edits, max_size=2 * limit, encoding=args.get("encoding"))
             signal.alarm(0)
             report.update(found, bytes=len(changed))
             return changed

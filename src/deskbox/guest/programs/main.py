@@ -126,6 +126,7 @@ class Guest:
             "process.hang_up": lambda call, args: commands.get(args).hang_up(),
             "file.list": _from_ops("files", "list_folder"),
             "file.edit_as": _from_ops("files", "edit"),
+            "file.edit_many": _from_ops("files", "edit"),
             "file.mkdir": _from_ops("files", "make_folder"),
             **{f"file.{name}": _from_ops("files", name) for name in _FILE_REQUESTS},
             **{f"posix.{name}": _from_ops("posix", name) for name in _POSIX_REQUESTS},

@@ -98,6 +98,7 @@ class ProcessStart(Spawn, AsUser):
 
 class ProcessRun(ProcessStart):
     inline: int  # how many bytes of each stream the reply carries
+    wait: NotRequired[float | None]  # after this long the reply comes, and the command goes on
 
 
 class ReadOptions(TypedDict, total=False):
@@ -162,6 +163,7 @@ class FileWrite(OnPath):
 class FileEdit(OnPath):
     old_length: int  # the stream has this many characters of old text, and then the new text
     replace_all: bool
+    more: NotRequired[Sequence[tuple[int, int, bool]]]  # further edits: their texts' lengths, and `replace_all`
     encoding: NotRequired[str | None]
     limit: int
 
@@ -187,6 +189,7 @@ class FileSearch(OnPath):
     ignore_case: bool
     depth: int | None
     include_generated: bool
+    context: NotRequired[int]
     encoding: NotRequired[str | None]
     limit: int
 
@@ -350,6 +353,8 @@ FILE_WRITE = Operation("file.write", FileWrite, changes_box=True)
 FILE_EDIT = Operation("file.edit", FileEdit, changes_box=True)
 # An edit that names an encoding. An older guest must refuse it, not ignore the key and guess.
 FILE_EDIT_AS = Operation("file.edit_as", FileEdit, changes_box=True)
+# Likewise, an edit with `more`.
+FILE_EDIT_MANY = Operation("file.edit_many", FileEdit, changes_box=True)
 FILE_MKDIR = Operation("file.mkdir", OnPath, changes_box=True)
 FILE_DELETE = Operation("file.delete", FileDelete, changes_box=True)
 FILE_MOVE = Operation("file.move", FileMove, changes_box=True)

@@ -7,10 +7,11 @@ from unittest import mock
 import pytest
 from pydantic import Field
 
+from deskbox.abilities.budget import Budget
 from deskbox.api.mcp.tool import AcceptJsonText, AcceptSingleItem, ToolModel, text_result, tool
 from deskbox.auth.calls import OpenCalls
 
-CALLER = mock.Mock(boxes=mock.Mock(open_calls=OpenCalls(), deliver_note=lambda call: None))
+CALLER = mock.Mock(budget=Budget.of(30_000), boxes=mock.Mock(open_calls=OpenCalls(), deliver_note=lambda call: None))
 
 
 class Arguments(ToolModel):

@@ -21,19 +21,22 @@ from typing import TYPE_CHECKING, Any, NoReturn
 if TYPE_CHECKING:
     from . import formats
     from .bridge import Bridge, exit_unavailable
+    from .project_venv import ProjectVenv, replace_process
 else:
     import formats
     from bridge import Bridge, exit_unavailable
+    from project_venv import ProjectVenv, replace_process
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _INSTALL = ("install", "--quiet", "--disable-pip-version-check", "--no-input", "--retries=1", "--only-binary=:all:")
 
 
 class JupyterBridge(Bridge):
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, venv: ProjectVenv | None) -> None:
         from jupyter_client.connect import write_connection_file
 
         super().__init__(folder)
+        self._venv = venv
         self._file, self._address = write_connection_file(
             f"{folder}/kernel.json", ip=f"{folder}/k", transport="ipc", key=os.urandom(16).hex().encode()
         )
@@ -114,6 +117,8 @@ class JupyterBridge(Bridge):
             self.emit("value" if kind == "execute_result" else "display", content["data"])
         elif kind == "error":
             lines = _COLOUR.sub("", "\n".join(content["traceback"] or ())).lstrip("-\n")
+            if content["ename"] == "ModuleNotFoundError" and (advice := self._venv and self._venv.why_not_in_use()):
+                lines += f"\n{advice}"
             self.emit("exception", {"name": content["ename"], "value": content["evalue"], "traceback": lines})
         elif kind == "status" and content["execution_state"] == "idle":
             self.finish(self._count)
@@ -166,15 +171,17 @@ def _variables(env: dict[str, str]) -> Iterator[None]:
         os.environ.update(earlier)
 
 
-def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str) -> None:
+def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str, venv: ProjectVenv | None) -> None:
     """Imports the box's ipykernel, or the server's, or one from pip. Cells get the box's packages first."""
     fallback = host_dirs if host_abi == sysconfig.get_config_var("SOABI") else []
     has_own = importlib.util.find_spec("ipykernel") is not None
     if not (has_own or fallback):
         fallback = [os.path.expanduser(f"~/.cache/deskbox/ipykernel-{sys.implementation.cache_tag}")]
-        if problem := not os.path.isdir(fallback[0]) and _install(fallback[0]):
+        if problem := not os.path.isdir(fallback[0]) and _install(fallback[0], venv.box_python if venv else None):
+            if venv:
+                venv.leave()
             if host_dirs and os.access(host_python, os.X_OK) and not os.path.samefile(host_python, sys.executable):
-                os.execv(host_python, [host_python, *sys.argv])
+                replace_process(host_python, dict(os.environ))
             exit_unavailable(
                 f"{sys.executable} has no ipykernel, and pip could not fetch it: {problem[-300:]}\n"
                 "Run `python3 -m pip install ipykernel` in a box that reaches a package index, or in its template. "
@@ -193,10 +200,13 @@ def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str) -> 
     sys.path[:] = [*own, *fallback]
 
 
-def _install(target: str) -> str:
+def _install(target: str, box_python: str | None) -> str:
     """Installs ipykernel into its own folder, which changes none of the box's packages. Returns any error."""
     staging = f"{target}.{os.getpid()}"
-    argv = [sys.executable, "-m", "pip", *_INSTALL, "--target", staging, "ipykernel"]
+    program = [sys.executable, "-m", "pip"]
+    if box_python and importlib.util.find_spec("pip") is None:  # as in a virtual environment that uv made
+        program = [box_python, "-m", "pip", "--python", sys.executable]
+    argv = [*program, *_INSTALL, "--target", staging, "ipykernel"]
     pip = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
     if pip.returncode == 0:
         with contextlib.suppress(OSError):  # another context's kernel was first
@@ -209,8 +219,11 @@ if __name__ == "__main__":
     here = os.path.dirname(__file__)
     # A cell may well have modules of these names.
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
-    for module in ("bridge", "formats", "charts"):
+    for module in ("bridge", "formats", "charts", "project_venv"):
         del sys.modules[module]
-    folders, abi, python, *names = sys.argv[1:]
-    _import_ipykernel([folder for folder in folders.split(os.pathsep) if folder], abi, python)
-    JupyterBridge(here).serve(names)
+    folders, abi, python, workspace, *names = sys.argv[1:]
+    # A context with a PATH of its own has chosen its Python.
+    if project_venv := None if "PATH" in names else ProjectVenv(workspace):
+        project_venv.enter()
+    _import_ipykernel([folder for folder in folders.split(os.pathsep) if folder], abi, python, project_venv)
+    JupyterBridge(here, project_venv).serve(names)

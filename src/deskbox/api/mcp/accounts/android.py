@@ -7,7 +7,8 @@ from mcp import types
 from pydantic import Field
 
 from ....abilities.files import filesystem
-from ....abilities.shell.output import within_characters
+from ....abilities.readable.fitting import fit_excerpts
+from ....abilities.shell.output import decode
 from ....accounts.android import storage, ui_tree
 from ....accounts.android.channel import Android
 from ....accounts.models import UNTRUSTED
@@ -108,9 +109,8 @@ async def control_android(caller: Caller, args: ControlArguments) -> str:
 async def exec_android(caller: Caller, args: ExecArguments) -> str:
     """Run a command in the Android device's shell, as `adb shell` does."""
     device = await _android_for_action(caller, "use its shell").devices.current()
-    budget = caller.max_output_chars
-    result = await device.shell(args.command, args.timeout_seconds, 4 * budget)
-    streams = within_characters([result.stdout, result.stderr], budget)
+    result = await device.shell(args.command, args.timeout_seconds, caller.budget.size)
+    streams = fit_excerpts([result.stdout, result.stderr], caller.budget, decode)
     stdout, stderr = (each.text("Send it to a file, and pull that.") or "(empty)" for each in streams)
     timed_out = f"timed out after {args.timeout_seconds:g} s"
     state = timed_out if result.exit_code is None else f"exitCode={result.exit_code}"

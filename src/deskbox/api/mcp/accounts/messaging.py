@@ -62,12 +62,12 @@ def _format_untrusted(caller: Caller, items: Iterable[BaseModel], *, keep_last: 
     dumped = (item.model_dump(exclude_defaults=True) for item in items)
     lines = [json.dumps(fields, ensure_ascii=False).translate(_LINE_BREAK_ESCAPES) for fields in dumped]
     included: list[str] = []
-    budget = caller.max_output_chars
+    budget = caller.budget
     for line in reversed(lines) if keep_last else lines:
-        if budget <= 0:
+        if budget.size <= 0:
             break
-        included.append(line if len(line) <= budget else f"{line[:budget]}…")
-        budget -= len(line)
+        included.append(line if budget.fits(line) else f"{budget.start_of(line)}…")
+        budget = budget.less(line)
     left_out = len(lines) - len(included)
     note = [f"({left_out} more are left out for their length. REST gives them all.)"] if left_out else []
     in_order = reversed(included) if keep_last else included
