@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, JsonValue, ValidationError
 from ..base import validation
 from ..base.errors import DeskboxError
 from ..guest.shared.text import decode
+from ..state.sign_in import TokenUrl, UrlPatterns
 from ..state.spec import Environment, StrictModel, SystemText
 from ..state.vault import Hosts
 from . import files
@@ -56,6 +57,30 @@ class ApiKey(StrictModel):
     """What the box's settings files say while this key is in use."""
 
 
+class SignIn(StrictModel):
+    """An agent's OAuth login to a subscription."""
+
+    args: list[SystemText]
+    """The arguments with which it logs in and exits, without a browser that can reach the box."""
+    env: Environment = {}
+    """Environment variables for the login."""
+    optional: bool = False
+    """Whether it works without a key or a sign-in, so that none is offered."""
+    file: HomePath
+    """Where it saves the tokens. The next fields name the values in that file."""
+    access_token: KeyPath
+    refresh_token: KeyPath
+    id_token: KeyPath | None = None
+    expires_ms: KeyPath | None = None
+    keep: list[KeyPath] = []
+    """The other values that it needs, none of which may be secret."""
+    token_url: TokenUrl
+    urls: UrlPatterns
+    """The only requests that get the access token."""
+    set: dict[HomePath, Document] = {}
+    """What the box's settings files say during the login, and while the sign-in is in use."""
+
+
 class Agent(StrictModel):
     title: str
     command: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
@@ -79,6 +104,7 @@ class Agent(StrictModel):
     settings: dict[HomePath, SettingsFile] = {}
     keys: dict[Variable, ApiKey] = {}
     """By the environment variable that holds each."""
+    sign_in: SignIn | None = None
 
     @property
     def variables(self) -> list[str]:

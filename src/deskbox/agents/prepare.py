@@ -15,7 +15,7 @@ from ..box.box import Box
 from ..manager.manager import BoxManager
 from ..runtimes import Report
 from ..state.spec import AbsolutePath, Documented, Environment, StrictModel, SystemText
-from . import copies, definitions, documents, keys, program, settings
+from . import copies, credentials, definitions, documents, keys, program, settings
 from .box_home import BoxHome
 from .person import Person
 
@@ -45,12 +45,24 @@ class Launch(Documented):
     env: dict[str, str]
     """It has placeholders, and no key."""
     notes: list[str]
+    needs_sign_in: bool
+    """Whether the agent has neither an API key nor a valid sign-in."""
 
 
 def describe(boxes: BoxManager, principal: Principal, name: str) -> AgentInfo:
     principal.require_owner("look at agents")
     agent = definitions.load(boxes.settings.home, name)
     return AgentInfo(name=name, title=agent.title, variables=agent.variables)
+
+
+def person_in(surroundings: Surroundings, boxes: BoxManager, principal: Principal, agent: definitions.Agent) -> Person:
+    return Person(
+        agent,
+        Path(surroundings.home or Path.home()),
+        surroundings.search_path or os.environ.get("PATH", ""),
+        surroundings.env,
+        [each.record for each in boxes.list(principal)],
+    )
 
 
 async def prepare(
@@ -64,13 +76,7 @@ async def prepare(
     if box.record.made_by != "owner":
         message = f"An agent made the box {box.name!r}, so it does not get your keys and settings. Use one of your own."
         raise DeskboxError("forbidden", message)
-    person = Person(
-        agent,
-        Path(surroundings.home or Path.home()),
-        surroundings.search_path or os.environ.get("PATH", ""),
-        surroundings.env,
-        [each.record for each in boxes.list(principal)],
-    )
+    person = person_in(surroundings, boxes, principal, agent)
     async with _box_locks.setdefault(box, asyncio.Lock()):
         home = await BoxHome.of(box)
         mcp_command = await InsideMcp.of(boxes).enable(principal, box)
@@ -80,17 +86,23 @@ async def prepare(
             bound = await keys.bind(boxes, principal, box, name, person)
             if not await _is_at_work(box, name):  # with another key, perhaps
                 await keys.release_others(boxes, principal, box, name, bound)
+        signed = credentials.Outcome()
+        if not bound.is_any_present:
+            signed = await credentials.give(boxes, principal, box, home, name, agent)
         notes = await program.ensure(person, home, given, report)
         await copies.update(person, home, given)
         values = {"workspace": home.scope.workspace, "mcp": mcp_command}
         required = documents.fill_in({path: rules.set for path, rules in agent.settings.items()}, values)
-        notes += await settings.update(person, home, given, documents.overlay(required, bound.settings))
+        notes += await settings.update(
+            person, home, given, documents.overlay(required, bound.settings | signed.settings)
+        )
         if given != before:
             await home.save_record(name, given)
     return Launch(
         argv=[given.program, *documents.fill_in(agent.args, values)],
         env=documents.fill_in(agent.env, values) | bound.env,
-        notes=list(dict.fromkeys([*bound.notes, *notes, *person.problems])),
+        notes=list(dict.fromkeys([*bound.notes, *signed.notes, *notes, *person.problems])),
+        needs_sign_in=signed.needs_sign_in,
     )
 
 

@@ -27,7 +27,8 @@ class Secret:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields | {"sign_in": fields["sign_in"] and SignInRules(**fields["sign_in"])})
+        parsed: dict[str, Any] = {"sign_in": fields["sign_in"] and SignInRules(**fields["sign_in"])}
+        return cls(**fields | parsed)
 
     def applies_to(self, name: str | None, port: int) -> bool:
         """Returns whether the secret is for this host and port or, without `name`, for any host on the port."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Callable, Mapping
 from secrets import token_hex
 
 from pydantic import Field
@@ -17,16 +18,18 @@ from .manager import BoxManager
 _MAX_SECRETS = 100
 _PUBLIC_FIELDS = {"hosts", "env", "headers"}
 
+_Decide = Callable[[StoredSecret | None], StoredSecret | None]
+
 
 class SecretChange(StrictModel):
     """A field that is left out keeps its value. A new secret needs `value` and `hosts`."""
 
-    value: Value | None = Field(None, repr=False)
+    value: Value | None = Field(default=None, repr=False)
     hosts: Hosts | None = None
     """Names or `*.name`, with `:port` unless that is 443."""
     env: Variables | None = None
     """The environment variables that hold its placeholder. Default: its name in upper case."""
-    boxes: list[Label] | None = Field(None, max_length=2000)
+    boxes: list[Label] | None = Field(default=None, max_length=2000)
     """Names or ids; `*` is every box that the owner makes. Default: the default box."""
     headers: HeaderNames | None = None
     """The only headers that take the value. Default: those that are named like credentials."""
@@ -65,38 +68,53 @@ async def put(boxes: BoxManager, principal: Principal, name: str, change: Secret
         raise DeskboxError("invalid_request", message)
     if change.boxes is not None:
         given["boxes"] = list(dict.fromkeys([await _binding(boxes, principal, each) for each in change.boxes]))
-    await boxes.tasks.run_shielded(_change(boxes, principal, name, given))
+    await boxes.tasks.run_shielded(_change(boxes, principal, name, lambda old: _merged(name, old, given)))
     return next(info for info in list_all(boxes, principal) if info.name == name)
 
 
 async def put_sign_in(boxes: BoxManager, principal: Principal, name: str, token: str, sign_in: StoredSignIn) -> None:
     """Stores a sign-in. One that replaces another keeps its boxes and its placeholder, so their agents go on."""
     principal.require_owner("sign in")
-    old = boxes.vault.all.get(name)
-    if old and not old.sign_in:
-        raise DeskboxError("in_use", f"A secret has the name {name!r}. Remove it with `deskbox secret rm {name}`.")
     given = {"value": token, "hosts": sign_in.hosts, "env": [], "headers": ["authorization"], "sign_in": sign_in}
-    await boxes.tasks.run_shielded(_change(boxes, principal, name, given | ({} if old else {"boxes": []})))
+
+    def decide(old: StoredSecret | None) -> StoredSecret:
+        if old and not old.sign_in:
+            message = f"Another secret has the name {name!r}. Remove it with `deskbox secret rm {name}`."
+            raise DeskboxError("already_exists", message)
+        return _merged(name, old, given | {"boxes": old.boxes if old else []})
+
+    await boxes.tasks.run_shielded(_change(boxes, principal, name, decide))
 
 
-async def add_box(boxes: BoxManager, principal: Principal, name: str, box: Box) -> None:
-    """Binds a secret to one more box, and forgets those of its boxes that are gone."""
-    if not (secret := boxes.vault.all[name]).is_bound_to(box.record):
-        await put(boxes, principal, name, SecretChange(boxes=[*_box_names(boxes, principal, secret), box.record.id]))
+async def lend_sign_in(boxes: BoxManager, principal: Principal, name: str, box: Box, urls: list[str]) -> None:
+    """Binds a sign-in to one more box, forgets its boxes that are gone, and sets the URLs that it is for."""
+    principal.require_owner("bind a sign-in")
+    binding = await _binding(boxes, principal, box.record.id)
+
+    def decide(old: StoredSecret | None) -> StoredSecret | None:
+        if not (old and old.sign_in):
+            return old
+        existing = {EVERY_BOX, *(binding_of(each.record) for each in boxes.list(principal))}
+        bindings = [each for each in old.boxes if each in existing] + ([] if old.is_bound_to(box.record) else [binding])
+        sign_in = old.sign_in.model_copy(update={"urls": urls})
+        return _merged(name, old, {"boxes": bindings, "hosts": sign_in.hosts, "sign_in": sign_in})
+
+    old = boxes.vault.all.get(name)
+    if old and old.sign_in and not (old.is_bound_to(box.record) and old.sign_in.urls == urls):
+        await boxes.tasks.run_shielded(_change(boxes, principal, name, decide))
 
 
 async def remove(boxes: BoxManager, principal: Principal, name: str) -> None:
     principal.require_owner("remove a secret")
-    await boxes.tasks.run_shielded(_change(boxes, principal, name, None))
+    await boxes.tasks.run_shielded(_change(boxes, principal, name, lambda _: None))
 
 
-async def _change(boxes: BoxManager, principal: Principal, name: str, given: dict[str, object] | None) -> None:
+async def _change(boxes: BoxManager, principal: Principal, name: str, decide: _Decide) -> None:
     vault = boxes.vault
     async with vault.lock:
         old, others = vault.all.get(name), {key: secret for key, secret in vault.all.items() if key != name}
-        if given is None and old is None:
+        if (new := decide(old)) is None and old is None:
             raise DeskboxError("not_found", f"There is no secret {name[:48]!r}. `deskbox secret ls` lists them.")
-        new = None if given is None else _merged(name, old, given)
         if new and len(others) >= _MAX_SECRETS:
             raise DeskboxError("too_large", f"There can be {_MAX_SECRETS} secrets. Remove one.")
         await vault.replace(others | ({name: new} if new else {}), boxes.store.writer)
@@ -120,14 +138,14 @@ async def apply_to(box: Box) -> None:
             raise
 
 
-def _merged(name: str, old: StoredSecret | None, given: dict[str, object]) -> StoredSecret:
+def _merged(name: str, old: StoredSecret | None, given: Mapping[str, object]) -> StoredSecret:
     if old:
-        return StoredSecret.model_validate(old.model_dump() | given)
+        return StoredSecret.model_validate({**old.model_dump(), **given})
     if not given.keys() >= {"value", "hosts"}:
         raise DeskboxError("invalid_request", f"There is no secret {name!r} yet, so give its value and its hosts.")
     variable = name.upper().replace("-", "_")
     defaults = {"placeholder": f"deskbox_{token_hex(16)}", "env": [variable], "boxes": [DEFAULT_BOX]}
-    return StoredSecret.model_validate(defaults | given)
+    return StoredSecret.model_validate({**defaults, **given})
 
 
 async def _binding(boxes: BoxManager, principal: Principal, reference: str) -> str:
