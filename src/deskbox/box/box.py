@@ -54,6 +54,7 @@ class Box(StoredBox):
         keep_work: Callable[["Box", Principal | None], Awaitable[None]],
         provision: Provision,
         on_gone: Callable[["Box"], None],
+        on_reconfigured: Callable[["Box"], Awaitable[None]] | None = None,
         audit_state: bool = True,
     ) -> None:
         super().__init__(record, store, runner)
@@ -70,6 +71,7 @@ class Box(StoredBox):
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
         self._provision, self._on_gone, self._audit_state, self._keep_work = provision, on_gone, audit_state, keep_work
+        self._on_reconfigured = on_reconfigured
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
         self._started_with: BoxConfig | None = None
@@ -209,7 +211,11 @@ class Box(StoredBox):
             if self._supervisor:
                 await self._runner.update_network(self.record, self._supervisor)
 
-        await self.exclusively(apply, by=by)
+        try:
+            await self.exclusively(apply, by=by)
+        finally:  # the change may be saved even though the egress worker did not confirm it
+            if self._on_reconfigured:
+                await self.tasks.run_shielded(self._on_reconfigured(self))
 
     async def delete(self, *, by: Principal | None = None, keep_work: bool = False) -> None:
         """With `keep_work`, changes that have not been applied to a mounted folder go to a snapshot first."""

@@ -16,6 +16,7 @@ from ..base.errors import DeskboxError
 from ..base.settings import OPTIONS, Settings, passed_env
 from ..base.workspace import default_workspace, logical_path
 from ..egress.policy import MODES, narrow_rule
+from ..projects.git.values import require_branch_name
 from ..runtimes import BoxConfig, Capabilities, Mount, NetworkPolicy, Volume
 from ..runtimes.registry import runtime_class
 from ..state.records import BoxRecord
@@ -97,6 +98,12 @@ class Defaults:
                 raise DeskboxError("invalid_request", f"Two mounts have the target {target}. Remove one.")
             if mount.detached and not mount.review:
                 raise DeskboxError("invalid_request", f"Only a review mount can be detached. Set review on {target}.")
+            if mount.branch is not None:
+                require_branch_name(mount.branch)
+                if not mount.detached:
+                    raise DeskboxError(
+                        "invalid_request", f"A branch needs a copy. Set review and detached on {target}."
+                    )
             if mount.review:
                 self._check_review(mount, source)
             if source.is_file() and not mount.read_only:

@@ -12,7 +12,7 @@ from ..state.clock import Clock
 from ..state.records import BoxRecord
 from ..timeline.recorder import Timeline
 
-_MAX_DENIALS = 100
+_MAX_DENIALS, _MAX_REACHED = 100, 1000
 _MAX_DENIALS_IN_HINT = 5
 # In each period the timeline gets this many destinations of each verdict, and then how often they were repeated.
 _PERIOD, _MAX_EVENTS_PER_PERIOD = 60, 30
@@ -48,6 +48,7 @@ class Traffic:
         """The number of denial reports so far. Callers save it as a mark, to ask for later denials."""
         self._box, self._clock, self._timeline, self._tasks = box, clock, timeline, tasks
         self._denials: dict[Attempt, tuple[int, Denial]] = {}
+        self._reached: dict[str, float] = {}
         self._repeats: dict[bool, collections.Counter[Attempt]] = {}
 
     @property
@@ -55,8 +56,17 @@ class Traffic:
         """The recent denials, newest first."""
         return [denial for _, denial in reversed(self._denials.values())]
 
+    def reached_since(self, start: float) -> list[str]:
+        """Returns the hosts that the box has connected to since then, as far as this server has seen."""
+        return sorted(host for host, last_at in self._reached.items() if last_at >= start)
+
     def add(self, attempt: Attempt, count: int) -> None:
-        if not attempt.allowed:
+        if attempt.allowed and attempt.port is not None:
+            self._reached.pop(attempt.host, None)
+            self._reached[attempt.host] = self._clock.now()
+            if len(self._reached) > _MAX_REACHED:
+                del self._reached[next(iter(self._reached))]
+        elif not attempt.allowed:
             self.denial_count += 1
             earlier = self._denials.pop(attempt)[1].count if attempt in self._denials else 0
             now, reason = self._clock.now(), attempt.reason or ""

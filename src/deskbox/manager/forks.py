@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+from collections.abc import Mapping
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
-from ..state.spec import ACCOUNTS_BOX, BoxSpec, Limits, MountSpec
+from ..state.spec import ACCOUNTS_BOX, BRANCH_LABEL, PROJECT_BOX_LABEL, BoxSpec, Limits, MountSpec
 from ..state.template import Template
 from .admission import admit
 from .manager import BoxManager
@@ -28,8 +29,13 @@ async def fork(
     reference: str | None,
     lifetime: float | None,
     lease: float | None = None,
+    *,
+    overrides: Mapping[str, object] | None = None,
 ) -> tuple[list[Box], list[str]]:
-    """Creates `count` forks, or none if one fails. Returns them with a list of what they do not inherit."""
+    """Creates `count` forks, or none if one fails. Returns them with a list of what they do not inherit.
+
+    `overrides` replace fields of their spec.
+    """
     principal.require_all_boxes("fork it")
     source.control.require(principal)
     if source.name == ACCOUNTS_BOX:
@@ -47,7 +53,7 @@ async def fork(
             template = template.model_copy(update={"volumes": volumes, "setup": []})
             spec, dropped = _inherited(boxes, principal, source, template)
             timeouts = {"lifetime_seconds": lifetime or spec.lifetime_seconds, "lease_seconds": lease}
-            spec = spec.model_copy(update={"snapshot": snapshot.id, **timeouts})
+            spec = spec.model_copy(update={"snapshot": snapshot.id, **timeouts, **(overrides or {})})
             with snapshots.pinned(snapshot):
                 created = await _create_all(boxes, principal, spec, template, count)
             boxes.timeline.record(source.record, principal, "fork", boxes=[box.name for box in created])
@@ -93,6 +99,7 @@ def _inherited(boxes: BoxManager, principal: Principal, source: Box, template: T
     spec, defaults = source.record.spec, boxes.defaults
     fields = {name: value for name, value in spec if name not in _NOT_INHERITED} | {
         "volumes": [volume for volume in spec.volumes if volume.read_only],
+        "labels": {name: value for name, value in spec.labels.items() if name not in (BRANCH_LABEL, PROJECT_BOX_LABEL)},
     }
 
     def is_admitted(**part: object) -> bool:
@@ -120,7 +127,7 @@ def _inherited_mounts(principal: Principal, source: Box) -> tuple[list[MountSpec
     spec, is_owner = source.record.spec, principal.role == "owner"
     projects = {folder.mount.target: folder for folder in source.folders.mounted}
     mounts, dropped = [], []
-    for mount in spec.mounts:
+    for mount in (mount.model_copy(update={"branch": None}) for mount in spec.mounts):
         project = projects.get(mount.target or mount.source)
         can_copy = project and not mount.read_only and not source.settings.home.is_relative_to(mount.source)
         if is_owner and (mount.read_only or mount.review):

@@ -127,8 +127,10 @@ class MountedFolder:
             )
             self.protections.find_stores_with(self.repositories.stores_at)
         self._on_history_change = lambda: on_change()  # an object of its own, as two mounts may have one source
-        is_tracked = mount.writes_through and settings.checkpoints_mb
-        self._shared = histories.acquire(mount.source, self._on_history_change) if is_tracked else None
+        self.checkpointed = str(self.copy.root) if mount.branch else mount.source
+        """The folder of which checkpoints are taken."""
+        is_tracked = (mount.writes_through or mount.branch) and settings.checkpoints_mb
+        self._shared = histories.acquire(self.checkpointed, self._on_history_change) if is_tracked else None
         counters = listeners.write_counters if mount.writes_through and counts_writes(mount.source) else lambda: None
         self._history_silence, self._protection_silence = Silence(counters), Silence(counters)
         self.mounts: list[Mount] = []
@@ -159,6 +161,11 @@ class MountedFolder:
     def hidden(self) -> list[str]:
         """The paths of which the box must learn nothing, not even the names in them."""
         return [path for path, kind in self.protections.guarded.items() if kind == "hidden"]
+
+    @property
+    def held_back_at(self) -> float:
+        """When a live box last wrote a change to a protected path."""
+        return self._held_back.changed_at
 
     @property
     def has_checkpoint(self) -> bool:
@@ -193,7 +200,7 @@ class MountedFolder:
         """Like `run`. A folder under review has its checkpoints open only for this long, and takes none by itself."""
 
         def locked() -> _Result:
-            borrowed = self._histories.borrowed(self.mount.source)
+            borrowed = self._histories.borrowed(self.checkpointed)
             with borrowed if self._settings.checkpoints_mb else contextlib.nullcontext() as shared, self._lock:
                 return work(shared)
 
@@ -276,7 +283,7 @@ class MountedFolder:
                     self._prepare_git(self.repositories)
                 notices += self._above._exchange(lambda: False, with_git=False) if self._above else ()
                 self.repositories.conceal([*self._concealed(), *(self._above._concealed() if self._above else ())])
-                if with_git and waits_for_git:
+                if with_git and waits_for_git and not self.mount.branch:
                     self.repositories.wait_for_checkout()
                 if with_git and (is_first or self.repositories.has_changes):
                     result = self.repositories.sync()
@@ -398,7 +405,7 @@ class MountedFolder:
     def close(self) -> None:
         if self._shared:
             self.set_active(False)
-            self._histories.release(self.mount.source, self._on_history_change)
+            self._histories.release(self.checkpointed, self._on_history_change)
         with self._lock:
             for part in (self._above, self.repositories, self.copy, self.protections):
                 if part:

@@ -33,6 +33,8 @@ class Mount:
     """Whether the box's writes wait for review. A start is given a private copy as a plain mount instead."""
     detached: bool = False
     """With `review`: whether the host's later changes stay out of the box's copy."""
+    branch: str | None = None
+    """With `detached`: the git branch as which the box's work reaches the host, in place of review."""
     is_auxiliary: bool = False
     """Whether the server added it for the sake of another mount. Then `Instance.replaced_folder` ignores it."""
     covers: tuple[Cover, ...] = ()
@@ -44,6 +46,10 @@ class Mount:
     def writes_through(self) -> bool:
         """Whether the box's writes reach the host at once."""
         return not (self.read_only or self.review)
+
+    @property
+    def awaits_apply(self) -> bool:
+        return self.review and not self.branch
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

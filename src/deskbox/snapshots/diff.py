@@ -69,7 +69,7 @@ async def since_checkpoint(box: Box, since: Since, query: Query) -> Diff:
     left_out = [
         f"the mounted folder {each.mount.target}, as checkpoints are off"
         for each in folders
-        if not (each.history or each.mount.review)
+        if not (each.history or each.mount.awaits_apply)
     ]
     for number, folder in enumerate(folders):
         if (changes := FolderChanges(folder, box.record.id, page, number)).is_wanted:

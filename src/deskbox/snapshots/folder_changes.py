@@ -43,13 +43,15 @@ class FolderChanges:
 
     def list_pending(self) -> list[str]:
         """Lists what waits to be applied. Returns what that does not cover."""
-        self._page.fill(self._section, self._pending())
+        self._page.fill(self._section, [] if self._folder.mount.branch else self._pending())
         return self._not_copied()
 
     def list_since(self, start: Since | SnapshotState | None) -> list[str]:
         """Lists the changes since then, or since the box began. Returns what that does not cover."""
         folder, history = self._folder, self._folder.history
-        if isinstance(start, SnapshotState) and start.saved:
+        if folder.mount.branch:
+            entries = []
+        elif isinstance(start, SnapshotState) and start.saved:
             entries = self._arrange(folder.copy.changes_since(start.saved / "files", self._under))
         elif folder.mount.review:
             entries = self._pending()
@@ -126,7 +128,7 @@ class FolderChanges:
             is_protected=protections.is_protected,
             ignored=self._ignored,
             generated_names={".git"},
-            was_generated=lambda folder: mount.review and is_generated_in(mount.source, folder),
+            was_generated=lambda folder: mount.awaits_apply and is_generated_in(mount.source, folder),
         )
         entries = arrange(changes, rules, self._named)
         return self._marked_for_git(entries) if self._page.query.with_patch else entries

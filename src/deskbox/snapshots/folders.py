@@ -57,7 +57,8 @@ class FolderSnapshots:
         checkpoints: dict[MountedFolder, int] = {}
         remarks = []
         for folder in _writable(box):
-            staying = await folder.run(functools.partial(folder.restore, self.saved(snapshot.id, folder.mount)))
+            restore = functools.partial(folder.restore, self.saved(snapshot.id, folder.mount))
+            staying = [] if folder.mount.branch else await folder.run(restore)  # its checkpoints cover all of its copy
             remarks += [
                 f"{folder.mount.target}/{path}, which the server's user may not change" for path in staying[:10]
             ]

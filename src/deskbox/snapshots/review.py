@@ -135,7 +135,10 @@ async def _choose(
     box: Box, paths: Sequence[str], seen: Versions | None, *, box_alone: bool, may_be_idle: bool = False
 ) -> list["_Chosen"]:
     await box.folders.sync()
-    folders = [folder for folder in box.folders.mounted if not folder.mount.read_only]
+    folders = [folder for folder in box.folders.mounted if not (folder.mount.read_only or folder.mount.branch)]
+    if not folders and (branch := next((each.mount.branch for each in box.folders.mounted if each.mount.branch), None)):
+        problem = f"Box {box.name!r} works on the branch {branch}, so nothing waits for review."
+        raise DeskboxError("invalid_request", f"{problem} Merge that branch, or run `deskbox undo -b {box.name}`.")
     if not folders:
         message = f"Box {box.name!r} has no folder under review. Use `serve --review`, or mount one with :review."
         raise DeskboxError("invalid_request", message)

@@ -127,7 +127,7 @@ class Snapshots:
         record, snapshot_id, store = box.record, secrets.token_hex(6), await self.store_of(box.record.runtime)
         assert record.image_id is not None
         previous = next((each for each in reversed(self.all.values()) if each.box_id == record.id), None)
-        live = [folder.mount.source for folder in await box.folders.open() if folder.history]
+        live = [folder.checkpointed for folder in await box.folders.open() if folder.history]
         async with self._undone_on_failure(store, snapshot_id, live):
             async with box.clocks_stopped(), self._reserve.guarding(await box.runtime()):
                 taken = await store.take(self._defaults.base_config(record), snapshot_id, box.frozen)

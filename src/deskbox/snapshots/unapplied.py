@@ -2,11 +2,13 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Collection
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
+from ..projects.branch_record import BranchRecord
 from ..projects.mounted import MountedFolder
 from ..state.spec import MountSpec
 from .snapshots import Snapshots
@@ -32,11 +34,28 @@ async def with_unapplied_work(box: Box, mounts: Collection[MountSpec]) -> list[M
 
 async def _has_work(folder: MountedFolder) -> bool:
     repositories = folder.repositories if folder.mount.review else None
-    return await folder.run(lambda: folder.copy.has_work() or bool(repositories and repositories.has_work()))
+    if folder.mount.branch:
+        await folder.checkpoint()
+    return await folder.run(lambda: _has_files(folder) or bool(repositories and repositories.has_work()))
+
+
+def _has_files(folder: MountedFolder) -> bool:
+    """Only git in the box can tell what is committed, so whatever has changed since it last did counts as work."""
+    if not (folder.mount.branch and (history := folder.history)):
+        return folder.copy.has_work()
+    clean_at = BranchRecord.load(folder.state).clean_at
+    if clean_at is None or not history.oldest <= clean_at <= history.latest:
+        return True
+    return any(not change.is_generated for change in history.changes(clean_at, None))
 
 
 async def require_none(box: Box) -> None:
     if waiting := await with_unapplied_work(box, box.record.spec.mounts):
+        if branch := waiting[0].branch:
+            problem = f"Box {box.name!r} may have work that the branch {branch} lacks."
+            command = shlex.join(["deskbox", "run", "--branch", branch, "--", "true"])
+            advice = f"`{command}` brings it back, or says what is in the way. --discard deletes it with the box."
+            raise DeskboxError("in_use", f"{problem} {advice}")
         problem = f"Box {box.name!r} has changes to {waiting[0].source} that have not been applied."
         advice = f"`deskbox diff -b {box.name}` shows them. Apply them, or delete the box with --discard."
         raise DeskboxError("in_use", f"{problem} {advice}")

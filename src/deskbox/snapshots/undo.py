@@ -145,7 +145,7 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
         return await folder.run_with_history(work)
 
     async def locked() -> Undo:
-        must_stop = (await box.runtime()).capabilities.keeps_files_open and folder.mount.writes_through
+        must_stop = (await box.runtime()).capabilities.keeps_files_open and not folder.mount.awaits_apply
         stopped = box.stopped(graceful=True) if must_stop else contextlib.nullcontext()
         # What comes back is the box's, such as a repository that it made, and must not be trusted as the person's.
         async with stopped, box.folders.changing("", kind="undo"), box.frozen():
@@ -223,10 +223,10 @@ class _FolderUndo:
             plan, latest = undone.done, undone.previous
             git = list(plan.git)
         changes = {change.path: _outcome(change, plan.notes.get(change.path)) for change in plan.changes}
-        if self.folder.mount.review:
+        if self.folder.mount.awaits_apply:
             if (changes or git) and not self.folder.mount.detached:
                 self.notes.append("The box's copy follows your folder, so this undoes the changes there too.")
-        elif with_copy:
+        elif with_copy and not self.folder.mount.branch:
             in_copy = Outcome("restore", "only the box's copy was deleted")
             followed = dict.fromkeys(
                 self._follow_index(git, is_redo), Outcome("revert", "only the box's copy had changed")
@@ -265,6 +265,8 @@ class _FolderUndo:
 
     def _is_out_of_reach(self, since: int, path: str) -> bool:
         """What the owner has applied is for the owner alone to undo and to redo."""
+        if self.folder.mount.branch:
+            return False
         protections = self.folder.protections
         if protections.is_secret(path) and is_under(path, protections.guarded):
             return not (self.is_owner and self.history.labels(path, since) <= {APPLY_LABEL, UNDO_LABEL})
@@ -272,7 +274,7 @@ class _FolderUndo:
 
     def _end_operations(self, since: int | None) -> None:
         """Ends a merge or rebase that the box began after this checkpoint, as the files that it needs are going."""
-        if (repositories := self.folder.repositories) and not self.folder.mount.review:
+        if (repositories := self.folder.repositories) and not self.folder.mount.awaits_apply:
             times = [math.inf] if since is None else [each.time for each in self.history.checkpoints(1, since + 1)]
             self.notes += repositories.end_operations(max(times, default=0), dry_run=self.request.dry_run)
 
@@ -326,7 +328,7 @@ async def _find(principal: Principal, box: Box, paths: Sequence[str]) -> Mounted
     if len(found) > 1 or (folder := found.pop()) is None:
         targets = ", ".join(sorted(folder.mount.target for folder in writable))
         raise DeskboxError("invalid_request", f"An undo works in one mounted folder. Give paths in one of: {targets}.")
-    if folder.mount.review and principal.role != "owner":
+    if folder.mount.awaits_apply and principal.role != "owner":
         problem = f"Box {box.name!r} has a private copy of {folder.mount.target}, and only the owner can undo an apply."
         raise DeskboxError("invalid_request", f"{problem} To take back the box's changes, roll back to a snapshot.")
     return folder
@@ -336,7 +338,7 @@ def _history_of(box: Box, folder: MountedFolder, shared: SharedHistory | None, *
     """Returns the folder's checkpoints, up to date."""
     if shared is None:
         raise DeskboxError("unsupported", "Checkpoints are turned off. Set DESKBOX_CHECKPOINTS_MB above 0.")
-    if folder.mount.review:
+    if folder.mount.awaits_apply:
         if not (shared.history.latest if of_anyone else shared.history.first(box.record.id)):
             problem = f"Box {box.name!r} has a private copy of {folder.mount.target}, and no apply of it is on record."
             raise DeskboxError("invalid_request", f"{problem} `deskbox discard` drops the box's changes.")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from .spec import BoxSpec, Documented, Label, Text, VolumeSpec
+from .spec import PROJECT_BOX_LABEL, BoxSpec, Documented, Label, Text, VolumeSpec
 from .template import Template
 
 Person = Annotated[Text, Field(min_length=1, max_length=48)]
@@ -76,6 +76,11 @@ class BoxRecord:
     @property
     def user(self) -> str | None:
         return self.spec.user or self.template.user
+
+    @property
+    def project_id(self) -> str | None:
+        """For a branch's box, the id of the project's box. An agent can give its own boxes any label."""
+        return self.spec.labels.get(PROJECT_BOX_LABEL) if self.made_by == "owner" else None
 
     @property
     def containers(self) -> bool:

@@ -14,6 +14,7 @@ from ..images.names import canonical_name
 
 DEFAULT_BOX = "default"
 ACCOUNTS_BOX = "accounts"
+BRANCH_LABEL, PROJECT_BOX_LABEL = "deskbox.branch", "deskbox.branch_of"
 MAX_DURATION_SECONDS = 10 * 365 * 86400
 MAX_HOST_PORTS = 200
 MAX_RULES = 1000
@@ -153,6 +154,8 @@ class MountSpec(StrictModel):
     """The box works on a copy, and the host's directory changes only when the owner applies the changes."""
     detached: bool = False
     """With `review`: later changes on the host do not reach the box's copy. A fork's workspace is like this."""
+    branch: Label | None = None
+    """With `detached`: the box's commits on this git branch reach the host at once, and nothing waits for review."""
 
 
 class VolumeSpec(StrictModel):

@@ -28,6 +28,7 @@ from ...timeline.recorder import Timeline
 from ..config import Defaults, runtime_mount
 from ..guest_client import FAILURES, PROBE_TIMEOUT, Guest
 from . import old_reviews
+from .runs import Runs
 
 # What a key or a click sets off starts a moment later, and until then the guest sees nothing running.
 _INPUT_GRACE, _INPUT_LABEL = 1, "input"
@@ -77,6 +78,10 @@ class BoxFolders:
         self._wrapped_for: list[Covered] = []
         self._followers: dict[asyncio.Event, asyncio.Task[None]] = {}
         self._close_timer: asyncio.TimerHandle | None = None
+
+    @functools.cached_property
+    def runs(self) -> Runs:
+        return Runs(self._box.record.id, self.state_folder / "runs.json", lambda: self.mounted)
 
     @property
     def is_active(self) -> bool:
@@ -287,6 +292,7 @@ class BoxFolders:
     def _set_active(self, is_active: bool) -> None:
         for folder in self.mounted:
             folder.set_active(is_active)
+        self.runs.set_active(is_active)
         if is_active != self._is_active:
             self._is_active = is_active
             with contextlib.suppress(OSError):  # the next server then takes the box's last changes for the person's

@@ -45,7 +45,7 @@ async def reclaim_live(runtime: Runtime, folder: MountedFolder, box_id: str, sin
         assert folder.history is not None
         start = folder.history.last_run(box_id) if since is None else since
         found = set()
-        with Folder(folder.mount.source) as top:
+        with Folder(folder.checkpointed) as top:
             for change in folder.history.changes(start, box_id) if start is not None else ():
                 with contextlib.suppress(PermissionError):  # then its folder is foreign
                     if not change.old and (info := top.stat(change.path)) and info.st_uid != os.geteuid():
@@ -53,7 +53,7 @@ async def reclaim_live(runtime: Runtime, folder: MountedFolder, box_id: str, sin
         return outermost(found)
 
     if os.geteuid() and folder.history and (paths := await folder.run(foreign_paths)):
-        await runtime.reclaim(Path(folder.mount.source), paths)
+        await runtime.reclaim(Path(folder.checkpointed), paths)
 
 
 def _foreign_entries(folder: MountedFolder, under: Sequence[str]) -> set[str]:

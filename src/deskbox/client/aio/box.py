@@ -24,6 +24,7 @@ from .network import AsyncNetwork
 from .ports import AsyncPorts
 from .resource import SLOW_CALL_TIMEOUT, AsyncBaseClient, AsyncResource
 from .review import AsyncReview
+from .runs import AsyncBranches, AsyncRuns
 from .shell import COMMAND_TIMEOUT, AsyncOutputStream, AsyncProcess, AsyncProcesses
 from .terminal import AsyncTerminals
 from .timeline import AsyncTimeline
@@ -62,6 +63,8 @@ class AsyncBox(AsyncCreatable):
     control = _feature(AsyncControl)
     network = _feature(AsyncNetwork)
     review = _feature(AsyncReview)
+    runs = _feature(AsyncRuns)
+    branches = _feature(AsyncBranches)
     timeline = _feature(AsyncTimeline)
     _routes = _feature(AsyncResource)
 

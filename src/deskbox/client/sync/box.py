@@ -25,6 +25,7 @@ from .network import Network
 from .ports import Ports
 from .resource import SLOW_CALL_TIMEOUT, BaseClient, Resource
 from .review import Review
+from .runs import Branches, Runs
 from .shell import COMMAND_TIMEOUT, OutputStream, Process, Processes
 from .terminal import Terminals
 from .timeline import Timeline
@@ -63,6 +64,8 @@ class Box(Creatable):
     control = _feature(Control)
     network = _feature(Network)
     review = _feature(Review)
+    runs = _feature(Runs)
+    branches = _feature(Branches)
     timeline = _feature(Timeline)
     _routes = _feature(Resource)
 

@@ -99,6 +99,7 @@ class History:
         self._watch.put_back({EVERYTHING})
         self._journal: Journal | None = None
         self._lock = threading.RLock()
+        self._lasting: set[str] = set()
         self._is_closed = False
         self._next_trim_time, self._next_trim_size = 0.0, max_bytes
 
@@ -110,6 +111,11 @@ class History:
     def latest(self) -> int:
         with self._opened() as journal:
             return journal.latest
+
+    @property
+    def oldest(self) -> int:
+        with self._opened() as journal:
+            return journal.oldest
 
     def close(self) -> None:
         """Cancels a checkpoint that another thread is taking. The next one goes on from where it got to."""
@@ -170,6 +176,26 @@ class History:
         """Makes the box's next change the start of a new run."""
         with self._opened() as journal:
             journal.execute("UPDATE runs SET is_closed = 1 WHERE box = ? AND NOT is_closed", (box,))
+
+    def end_run(self, box: str, since: int, *, has_changes: bool) -> None:
+        """Ends what began after a checkpoint. If that has left everything as it was, the run before is the last."""
+        last, previous = self.last_run(box), self.last_run(box, since)
+        is_void = not has_changes and last is not None and last >= since
+        if is_void and (previous is None or not self.is_undo(previous)):
+            with self._opened() as journal:
+                journal.execute("DELETE FROM runs WHERE box = ? AND since >= ?", (box, since))
+        self.begin_run(box)
+
+    def set_lasting(self, box: str, is_lasting: bool) -> None:
+        """Says whether the box's run goes on across any pause. It does not block."""
+        (self._lasting.add if is_lasting else self._lasting.discard)(box)
+
+    def disown(self, box: str, since: int) -> None:
+        """Makes what the box did after a checkpoint count as the person's work, which no undo of a run takes back."""
+        with self._opened() as journal, sqlite.transaction(journal.connection, immediate=True):
+            journal.execute("UPDATE checkpoints SET boxes = '', label = '' WHERE number > ?", (since,))
+            journal.execute("DELETE FROM runs WHERE box = ? AND since >= ?", (box, since))
+            journal.execute("UPDATE runs SET is_closed = 1 WHERE box = ?", (box,))
 
     def is_undo(self, since: int) -> bool:
         """Returns whether the run that follows a checkpoint is an undo."""
@@ -418,7 +444,7 @@ class History:
             self._require_open()
             try:
                 if self._journal is None:
-                    self._journal = Journal(self._database)
+                    self._journal = Journal(self._database, self._lasting)
                     with contextlib.suppress(sqlite3.OperationalError):  # a full disk must not stop reading
                         self._journal.set_fact("opened_at", time.time())
                 yield self._journal

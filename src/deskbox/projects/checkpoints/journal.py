@@ -8,7 +8,7 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,9 @@ _PRAGMAS = (
 class Journal:
     """`versions` is the history. `present` has a row for each path that exists, with what shows its next change."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lasting: Container[str] = ()) -> None:
+        """`lasting` has the boxes whose runs no pause ends."""
+        self._lasting = lasting
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if not path.exists():  # closing any descriptor of an open database would release SQLite's locks
             path.touch(0o600)
@@ -101,7 +103,7 @@ class Journal:
         for box in boxes:
             query = "SELECT since, time, is_closed FROM runs WHERE box = ? ORDER BY since DESC LIMIT 1"
             since, last_time, is_closed = self.execute(query, (box,)).fetchone() or (0, 0, True)
-            goes_on = not (is_closed or is_undo) and now - last_time < RUN_GAP_SECONDS
+            goes_on = not (is_closed or is_undo) and (box in self._lasting or now - last_time < RUN_GAP_SECONDS)
             self.execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", (box, since if goes_on else before, now, is_undo))
         return before + 1
 

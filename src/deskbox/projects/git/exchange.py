@@ -13,11 +13,11 @@ from .ledger import updated
 from .locks import BusyError, wait_until_free
 from .plan import Plan
 from .rounds import Rounds
-from .sides import Sides
+from .sides import Difference, Sides
 from .values import HEAD, Key, Move, branch_of, commit_of, is_object_id, object_of, short
 
 _REFUSAL_SECONDS = 60
-_MAX_ROUNDS = 3
+MAX_ROUNDS = 3
 
 
 @dataclasses.dataclass
@@ -40,6 +40,8 @@ class Policy:
     reviews: bool
     follows: bool
     history_days: float
+    branch: str | None = None
+    """The one branch that goes to the machine unasked, from a box with a private checkout."""
 
 
 class Exchange:
@@ -65,7 +67,7 @@ class Exchange:
         self._refusals.clear()
 
     def run(self, result: GitSync, choose: Callable[[Plan], list[Key]]) -> None:
-        for _ in range(_MAX_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             with self._rounds.next(result.notices):
                 try:
                     plan = self.plan()
@@ -77,11 +79,14 @@ class Exchange:
                 return
 
     def plan(self) -> Plan:
+        return Plan(self._sides, self.look(), self._is_covered)
+
+    def look(self) -> dict[Key, Difference]:
         if (found := self._sides.look()) is None:
             self._rebuild()
             if (found := self._sides.look()) is None:
                 raise GitError("the box keeps deleting its git directory")
-        return Plan(self._sides, found, self._is_covered)
+        return found
 
     def bring_in(self, moves: Mapping[Key, Move], result: GitSync) -> None:
         sides = self._sides
@@ -254,7 +259,7 @@ class Exchange:
         known = {*ledger.base.values(), *ledger.ahead.values(), *sides.machine_values.values()}
         tips = {key: value for key, value in sides.box_values.items() if key.kind in ("ref", "head")}
         new = {key: value for key, value in tips.items() if is_object_id(value) and value not in known}
-        if new and self._policy.carries:
+        if new and (self._policy.carries or self._policy.branch):
             carrier.send(new)
             carrier.keep(new)
         existed = ledger.exists

@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import IO
 
 from ..files.folder import Folder, ignore_vanished
@@ -86,6 +87,17 @@ class MachineSide:
             values[HEAD] = self.git.text("symbolic-ref", "-q", "HEAD", ok=(0, 1)) or self.git.text("rev-parse", "HEAD")
         stashes = reversed(self._stashes()) if has_stash else ()
         self.values = values | {Key("stash", commit): message for commit, message in stashes}
+
+    def is_in_use(self, branch: str) -> bool:
+        """Returns whether any worktree has this branch checked out, or is rebasing it."""
+        if branch == self.values.get(HEAD) or branch in self.elsewhere:
+            return True
+        common = Path(self.location.common_dir)
+        for file in itertools.chain(common.glob("rebase-*/head-name"), common.glob("worktrees/*/rebase-*/head-name")):
+            with ignore_vanished():
+                if os.fsdecode(file.read_bytes()).strip() == branch:
+                    return True
+        return False
 
     def shallow_commits(self) -> set[str]:
         with Folder(self.location.common_dir) as common:

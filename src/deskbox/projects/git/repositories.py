@@ -4,7 +4,7 @@ import contextlib
 import os
 import pwd
 import time
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ...base.errors import DeskboxError
@@ -14,6 +14,7 @@ from ...runtimes.mount_protection import is_reserved
 from ..changes import GitChange
 from ..files.folder import Folder, ignore_vanished, parents
 from . import listing
+from .branch_repository import BranchRepository
 from .command import GitError
 from .divergence import CommittedChange
 from .exchange import GitSync, Policy
@@ -46,7 +47,11 @@ class Repositories:
         self._mount, self._state, self._on_change, self._box, self._work_tree = mount, state, on_change, box, work_tree
         self._paths = FolderPaths(mount, state)
         self._policy = Policy(
-            carries=mount.writes_through, reviews=mount.review, follows=follows, history_days=history_days
+            carries=mount.writes_through,
+            reviews=mount.review,
+            follows=follows,
+            history_days=history_days,
+            branch=mount.branch,
         )
         self._repositories: dict[str, Repository] = {}
         """By their work trees, relative to the folder. It is replaced and not changed, as `has_changes` reads it."""
@@ -61,6 +66,15 @@ class Repositories:
         if self._notices or (self._unusable and time.monotonic() > self._retry_at):
             return True
         return any(repository.has_changes for repository in self._repositories.values())
+
+    @property
+    def by_name(self) -> Mapping[str, Repository]:
+        return self._repositories
+
+    @property
+    def outermost(self) -> Repository | None:
+        """The repository whose work tree is or holds the folder."""
+        return self._repositories.get(self.name_of("") or "")
 
     def take_current_notices(self) -> list[str]:
         """Returns what keeps changes from crossing now, and the advice that holds now, each once.
@@ -128,12 +142,12 @@ class Repositories:
 
     def pending(self) -> list[GitChange]:
         """Returns what `apply` would carry. Each goes from the machine's value to the box's."""
-        with _errors("list the box's changes to git"):
+        with git_errors("list the box's changes to git"):
             return [change for repository in self._repositories.values() for change in repository.pending()]
 
     def has_work(self) -> bool:
         """Returns whether anything is pending that a fetch could not bring again."""
-        with _errors("list the box's changes to git"):
+        with git_errors("list the box's changes to git"):
             return any(repository.has_work() for repository in self._repositories.values())
 
     def name_of(self, path: str) -> str | None:
@@ -169,24 +183,24 @@ class Repositories:
 
         With each comes whether the box's file is as it was committed.
         """
-        with _errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
+        with git_errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
             return self._repositories[name].committed_elsewhere(work_tree)
 
     def stash_origins(self, changes: Sequence[GitChange]) -> dict[str, Origin]:
         """Returns the files that the box's new stashes among these changes have reset."""
-        with _errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
+        with git_errors("list the box's changes to git"), Folder(self._work_tree) as work_tree:
             found = (each.stash_origins(own, work_tree) for each, own in self._by_repository(changes))
             return {path: origin for origins in found for path, origin in origins.items()}
 
     def take_unstashed(self) -> dict[str, Origin]:
         """Returns the files that the box's stashes have reset, and that the person's commits have changed since."""
-        with _errors("follow your commit"):
+        with git_errors("follow your commit"):
             found = (each.take_unstashed(self._work_tree) for each in self._repositories.values())
             return {path: origin for origins in found for path, origin in origins.items()}
 
     def busy_on_machine(self) -> list[str]:
         """Returns the person's work trees in which a merge, a rebase or the like is in progress."""
-        with _errors("read the state of your repository"):
+        with git_errors("read the state of your repository"):
             for repository in self._repositories.values():
                 repository.pending()
         return [self._paths.top(name) for name, each in self._repositories.items() if each.sides.machine.is_busy]
@@ -196,19 +210,19 @@ class Repositories:
         result = GitSync()
         for repository, own in self._by_repository(changes):
             if shown is not None:
-                with _errors("apply the box's changes to git"), Folder(self._work_tree) as work_tree:
+                with git_errors("apply the box's changes to git"), Folder(self._work_tree) as work_tree:
                     own = repository.drop_outdated(own, shown, work_tree, result)
             repository.apply(own, result)
         return result
 
     def discard(self, changes: Sequence[GitChange]) -> None:
-        with _errors("discard the box's changes to git"):
+        with git_errors("discard the box's changes to git"):
             for repository, own in self._by_repository(changes):
                 repository.discard(own)
 
     def discard_operation(self, name: str) -> list[str]:
         """Ends what is in progress in one of the box's repositories, and changes no file. Returns notices."""
-        with _errors("end the box's merge or rebase"):
+        with git_errors("end the box's merge or rebase"):
             return self._repositories[name].discard_operation()
 
     def discard_staged(self, paths: Collection[str]) -> list[str]:
@@ -219,7 +233,7 @@ class Repositories:
                 found.setdefault(name, set()).add(
                     os.path.relpath(f"{self._mount.source}/{path}", self._paths.top(name))
                 )
-        with _errors("discard the box's changes to git"):
+        with git_errors("discard the box's changes to git"):
             return [notice for name, own in found.items() for notice in self._repositories[name].discard_staged(own)]
 
     def revert(self, changes: Sequence[GitChange], kept: Container[str] = (), *, dry_run: bool = False) -> GitSync:
@@ -239,7 +253,7 @@ class Repositories:
         return sum(each.sides.save(folder / short_key(name)) for name, each in self._repositories.items())
 
     def restore(self, folder: Path) -> None:
-        with _errors("restore the snapshot's git state"):
+        with git_errors("restore the snapshot's git state"):
             for name, repository in self._repositories.items():
                 if (folder / short_key(name)).exists():
                     repository.sides.restore(folder / short_key(name))
@@ -319,7 +333,8 @@ class Repositories:
         except BaseException:
             sides.close()
             raise
-        return Repository(name, sides, self._policy, lambda path: self._paths.inner(name, path), self._is_covered)
+        kind = BranchRepository if self._mount.branch else Repository
+        return kind(name, sides, self._policy, lambda path: self._paths.inner(name, path), self._is_covered)
 
     def _is_covered(self, name: str | None) -> bool:
         return name in self._repositories
@@ -343,7 +358,7 @@ def release(state: Path) -> None:
 
 
 @contextlib.contextmanager
-def _errors(action: str) -> Iterator[None]:
+def git_errors(action: str) -> Iterator[None]:
     try:
         yield
     except (GitError, BusyError) as error:

@@ -18,6 +18,8 @@ from .values import HEAD, Key, Move, branch_of, commit_of
 
 
 class Repository:
+    exchange_class = Exchange
+
     def __init__(
         self,
         name: str,
@@ -32,7 +34,7 @@ class Repository:
         """
         self.name, self.sides, self._policy, self._in_folder = name, sides, policy, in_folder
         self._rounds = Rounds(name, sides)
-        self._exchange = Exchange(name, sides, policy, self._rounds, in_folder, is_covered)
+        self._exchange = self.exchange_class(name, sides, policy, self._rounds, in_folder, is_covered)
         self.warnings: list[str] = []
         self._listed_last: Mapping[Key, Move] = {}
 

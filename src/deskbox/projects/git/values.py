@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from ...base.errors import DeskboxError
+
 Kind = Literal["ref", "head", "index", "stash", "setting"]
 
 
@@ -51,6 +53,13 @@ def is_object_id(value: str | None) -> bool:
 
 def is_ref_name(name: str) -> bool:
     return name.startswith("refs/") and len(name) <= _MAX_REF_LENGTH and not _BAD_IN_REF.search(name)
+
+
+def require_branch_name(name: str) -> None:
+    is_misleading = name in ("HEAD", "@") or name.startswith(("-", "refs/")) or is_object_id(name)
+    if is_misleading or not (is_ref_name(f"refs/heads/{name}") and name.isprintable() and len(name.encode()) <= 200):
+        problem = f"{name[:80]!r} cannot be the name of a branch."
+        raise DeskboxError("invalid_request", f"{problem} Use one such as fix-login or feature/search.")
 
 
 def is_shared_ref(name: str) -> bool:

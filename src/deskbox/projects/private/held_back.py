@@ -1,5 +1,6 @@
 """Telling a live box that what it wrote to a protected path has reached only its own copy."""
 
+import time
 from collections.abc import Sequence
 
 from ...base.phrases import abbreviate
@@ -14,6 +15,9 @@ class HeldBack:
     def __init__(self, copy: PrivateCopy) -> None:
         self._copy = copy
         self._told: set[str] | None = None
+        self.changed_at = 0.0
+        """When the box was last seen to write a change that still waits."""
+        self._versions: set[str] = set()
 
     def notices(self) -> list[str]:
         """Tells of each path once. What the first call finds is left from an earlier run."""
@@ -21,6 +25,9 @@ class HeldBack:
         files = [each.path for each in changes if not all(is_folder(side) for side in (each.old, each.new) if side)]
         hidden = self._copy.written_while_hidden()
         self._copy.mark_read()
+        known, self._versions = self._versions, {f"{each.path} {each.new and each.new.digest}" for each in changes}
+        if self._told is not None and not self._versions <= known:
+            self.changed_at = time.time()
         told, self._told = self._told, {*files, *hidden}
         if told is None:
             return []

@@ -1,0 +1,93 @@
+"""The runs that a person has begun in a box. Each is one step for `diff` and `undo`, however long it takes."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from ...base.state_file import StateFile, StateFileError
+from ...projects.checkpoints.journal import RUN_GAP_SECONDS
+from ...projects.mounted import MountedFolder
+
+_FORMAT, _MAX_RUNS = 1, 64
+
+
+@dataclasses.dataclass
+class Run:
+    began_at: float
+    checkpoints: dict[str, int]
+    """The latest of each folder's at that time, by the folder's path in the box."""
+    count: int = 1
+    """How many commands of this name are under way."""
+
+
+class Runs:
+    """Runs that overlap are one step together, as nothing tells their changes apart."""
+
+    def __init__(self, box_id: str, file: Path, folders: Callable[[], Sequence[MountedFolder]]) -> None:
+        self._box_id, self._file, self._folders = box_id, StateFile(file, _FORMAT), folders
+        self._idle_since: float | None = None
+
+    @functools.cached_property
+    def _open(self) -> dict[str, Run]:
+        with contextlib.suppress(OSError, StateFileError):
+            return self._file.load(lambda fields: {name: Run(**run) for name, run in fields["runs"].items()}) or {}
+        return {}
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._open)
+
+    def find(self, name: str) -> Run | None:
+        return self._open.get(name)
+
+    async def begin(self, name: str, now: float, running: Collection[str]) -> None:
+        """`running` names the earlier runs that still go on. The folders must be up to date."""
+        if name in running:
+            self._open[name].count += 1
+        else:
+            self._open.pop(name, None)
+            marks = {}
+            for folder in self._folders():
+                if folder.history:
+                    marks[folder.mount.target] = await folder.run(functools.partial(self._mark, folder, not running))
+            self._open[name] = Run(now, marks)
+            if len(self._open) > _MAX_RUNS:
+                del self._open[next(iter(self._open))]
+        self._idle_since = None
+        self._save()
+
+    async def end(self, name: str, running: Collection[str], *, has_changes: bool) -> None:
+        if (run := self._open.get(name)) is None:
+            return
+        run.count -= 1
+        if not run.count:
+            del self._open[name]
+            for folder in () if running else self._folders():
+                if (history := folder.history) and (since := run.checkpoints.get(folder.mount.target)) is not None:
+                    await folder.run(functools.partial(history.end_run, self._box_id, since, has_changes=has_changes))
+        self._save()
+
+    def set_active(self, is_active: bool) -> None:
+        """A run whose window was closed is never ended, so it stops taking in changes after a long silence."""
+        now, since = time.monotonic(), self._idle_since
+        if not is_active:
+            self._idle_since = now if since is None else since
+        elif since is None or now - since < RUN_GAP_SECONDS:
+            self._idle_since = None
+        for folder in self._folders():
+            if history := folder.history:
+                history.set_lasting(self._box_id, bool(self._open) and self._idle_since is None)
+
+    def _mark(self, folder: MountedFolder, is_alone: bool) -> int:
+        assert folder.history is not None
+        if is_alone:
+            folder.history.begin_run(self._box_id)
+        return folder.history.latest
+
+    def _save(self) -> None:
+        self.set_active(self._idle_since is None)
+        with contextlib.suppress(OSError):  # the run goes on, and only a later server lacks its summary
+            self._file.write({"runs": {name: vars(run) for name, run in self._open.items()}}, durable=False)

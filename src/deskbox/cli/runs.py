@@ -1,0 +1,14 @@
+"""Marking the beginning of a `deskbox run`, and getting its summary."""
+
+from ..client.rest import RestClient, box_path
+from .output import printable
+
+
+def begin(client: RestClient, box_id: str, name: str) -> None:
+    """Starts a new step for `diff` and `undo`. `name` is the run's terminal's, or `command`."""
+    client.call("POST", box_path(box_id, "/runs/begin"), {"name": name})
+
+
+def summary(client: RestClient, box_id: str, name: str) -> list[str]:
+    """Ends the run, and returns the lines that say what it did. There are none if nothing happened."""
+    return list(map(printable, client.call("POST", box_path(box_id, "/runs/end"), {"name": name})["lines"]))
