@@ -96,6 +96,8 @@ class MountSpec(ResponseModel):
     """The box works on a copy, and the host's directory changes only when the owner applies the changes."""
     detached: bool = False
     """With `review`: later changes on the host do not reach the box's copy. A fork's workspace is like this."""
+    branch: str | None = None
+    """With `detached`: the box's commits on this git branch reach the host at once, and nothing waits for review."""
 
 
 class VolumeSpec(ResponseModel):
@@ -348,6 +350,22 @@ class FileInfo(ResponseModel):
     """The file's `user.*` extended attributes that are text, without that prefix; up to 4 KiB."""
 
 
+class CommitInfo(ResponseModel):
+    id: str
+    subject: str
+
+
+class FinishedBranch(ResponseModel):
+    branch: str
+    commits: list[CommitInfo]
+    """The newest of the commits that came back since the last such call."""
+    commit_count: int
+    protected: list[str]
+    """The files in those commits that the host runs unasked, once they are checked out."""
+    lines: list[str]
+    """All of it for a person, with whatever stayed in the box and the next steps."""
+
+
 class Handover(ResponseModel):
     state: SkipValidation[Literal["agent", "asked", "person"]] = "agent"
     """Who has control. In `asked` the agent has it, and is waiting for a person."""
@@ -477,6 +495,13 @@ class NewToken(ResponseModel):
     expires_at: float | None = None
     accounts: list[str] = []
     token: str = Field(repr=False)
+
+
+class OpenedBranch(ResponseModel):
+    box: BoxInfo
+    created: bool
+    notes: list[str]
+    """What the person should know before the run."""
 
 
 class TabInfo(ResponseModel):
@@ -713,6 +738,29 @@ class RolledBack(ResponseModel):
     previous: str | None
     """The snapshot of what was discarded."""
     left_out: list[str]
+
+
+class ChangedFile(ResponseModel):
+    path: str
+    """Relative to the workspace, if it is in there. A generated folder stands for all that it holds."""
+    change: SkipValidation[Literal["added", "deleted", "modified"]]
+    runs_unasked: bool
+
+
+class RunSummary(ResponseModel):
+    files: list[ChangedFile] = []
+    """The first of the files that the run changed, starting with those that the host runs unasked."""
+    file_count: int = 0
+    commits: list[CommitInfo] = []
+    """The newest of the run's commits. A branch's box reports them when it is finished instead."""
+    commit_count: int = 0
+    reached: list[str] = []
+    denied: list[Denial] = []
+    waiting: list[ChangedFile] = []
+    """The first of the changes that wait for `deskbox apply`."""
+    waiting_count: int = 0
+    lines: list[str] = []
+    """All of it for a person, with the next steps. It is empty if nothing happened."""
 
 
 class SecretInfo(ResponseModel):
