@@ -1,9 +1,11 @@
-"""Relaying local TCP connections to a box over WebSockets, in which an empty message is a half-close."""
+"""Relaying local connections to a box over WebSockets, in which an empty message is a half-close."""
 
 import asyncio
 import contextlib
 import functools
+import os
 import socket
+import sys
 
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
@@ -19,6 +21,39 @@ _READ_BYTES = 256 << 10
 def run(client: RestClient, box_id: str, listeners: dict[socket.socket, int | str]) -> None:
     """Relays each listener's connections to its port in the box, or to `vnc`, until interrupted."""
     asyncio.run(_serve(client, box_id, listeners))
+
+
+def relay_stdio(client: RestClient, path: str) -> None:
+    """Relays standard input and output, which must be pipes or sockets, until the server ends the connection."""
+    asyncio.run(_relay_stdio(client, path))
+
+
+async def _relay_stdio(client: RestClient, path: str) -> None:
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(_READ_BYTES)
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
+    async with await open_websocket(client, path, {}) as remote:
+        sender = asyncio.create_task(_send(reader, remote, can_half_close=False))
+        try:
+            async for message in remote:
+                await _write_stdout(message if isinstance(message, bytes) else b"")
+        except ConnectionClosed:
+            raise DeskboxError("server_unavailable", "The connection to the server broke.") from None
+        finally:
+            sender.cancel()
+
+
+async def _write_stdout(data: bytes) -> None:
+    """Writes without a transport, which would take input on a socket that is also stdin for a closed connection."""
+    loop, unwritten = asyncio.get_running_loop(), memoryview(data)
+    os.set_blocking(1, False)
+    while unwritten:
+        try:
+            unwritten = unwritten[os.write(1, unwritten) :]
+        except BlockingIOError:
+            writable = asyncio.Event()
+            loop.add_writer(1, writable.set)
+            await writable.wait()
+            loop.remove_writer(1)
 
 
 async def _serve(client: RestClient, box_id: str, listeners: dict[socket.socket, int | str]) -> None:

@@ -18,6 +18,7 @@ from ..api.rest import (
     server,
     shell,
     snapshots,
+    ssh,
     templates,
     timeline,
     tokens,
@@ -33,7 +34,7 @@ from ..compat.smyth.container import Container, buffer_of, build_router, is_cont
 from ..manager.manager import BoxManager
 
 # FastAPI tries routes in order, so the most used come first.
-_ABILITIES = browser, shell, files, code, terminal, attach, live_view, cdp, desktop, ports
+_ABILITIES = browser, shell, files, code, terminal, attach, live_view, cdp, desktop, ports, ssh
 _BOX_MANAGEMENT = control, snapshots, undo, review, network, timeline, boxes, server
 _SERVER_WIDE = desktop, terminal, tokens, ports, snapshots, secrets, timeline
 _DASHBOARD = pages, links, overview
