@@ -51,6 +51,7 @@ class Subscriptions:
     def __init__(self):
         self.issued, self.grants, self.lifetime = [], [], 3600
         self.access_tokens, self.refresh_tokens = set(), set()
+        self.is_down = False
         self._lock = threading.Lock()
 
     def answer(self, request):
@@ -68,6 +69,8 @@ class Subscriptions:
         return Raw(200, _ACCOUNT_ROUTES[request.path]) if request.path in _ACCOUNT_ROUTES else None
 
     def _grant(self, host, fields):
+        if self.is_down:
+            return Raw(503, {})
         self.grants.append(fields)
         is_refresh, is_rotating = fields["grant_type"] == "refresh_token", host != "oauth2.googleapis.com"
         if not (fields.get("refresh_token") in self.refresh_tokens if is_refresh else fields.get("code")):
