@@ -63,7 +63,7 @@ class StoredSecret(StrictModel):
 
     def is_bound_to(self, box: BoxRecord) -> bool:
         is_covered = EVERY_BOX in self.boxes and box.made_by == "owner" and box.name != ACCOUNTS_BOX
-        return is_covered or binding_of(box) in self.boxes
+        return is_covered or binding_of(box) in self.boxes or box.project_id in self.boxes
 
     def is_within(self, other: "StoredSecret") -> bool:
         """Returns whether this is the other secret, with at most its hosts and its boxes."""

@@ -20,7 +20,7 @@ async def test_secrets_are_stored_privately_in_format_1_and_read_back(tmp_path):
     await vault.replace({"api": SECRET}, Store(tmp_path / "state.db").writer)
     text = path.read_text()
     assert text.startswith('{"format":1,"certificate":"-----BEGIN')
-    assert text.endswith(f',"secrets":{{"api":{SECRET.model_dump_json()}}}}}')
+    assert text.endswith(f',"secrets":{{"api":{SECRET.model_dump_json(exclude_none=True)}}}}}')
     assert path.stat().st_mode & 0o777 == 0o600
     assert (Vault(path).all, Vault(path).authority) == ({"api": SECRET}, vault.authority)
 
