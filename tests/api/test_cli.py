@@ -110,6 +110,8 @@ async def test_each_printed_configuration_works_and_is_not_the_owners(server, na
     else:
         (servers,) = (tomllib if name == "codex" else json).loads(printed).values()
         entry = servers["deskbox"]
+    if name == "opencode" and flags:
+        entry = {"command": entry["command"][0], "args": entry["command"][1:]}
     if "command" in entry:
         args = [arg.replace("${workspaceFolder}", str(server.workspace)) for arg in entry["args"]]
         connection = mcp.Client(mcp.StdioServerParameters(command=entry["command"], args=args, cwd=server.workspace))
@@ -182,6 +184,7 @@ def test_cp_keeps_the_dots_in_a_name(box, tmp_path):
 @pytest.mark.anyio
 async def test_a_connected_project_does_not_move_to_a_box_that_an_agent_put_in_its_place(server):
     async with server.mcp("stdio", stdio_flags=()) as client:
+        await client.call_tool("ExecCommand", {"command": "true"})
         (box,) = (box for box in ok(server.owner.get("/v1/boxes"))["boxes"] if box["name"] != "default")
         ok(server.owner.delete(f"/v1/boxes/{box['id']}"))
         ok(server.agent.post("/v1/boxes", json={"name": box["name"]}))

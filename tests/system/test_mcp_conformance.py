@@ -18,7 +18,7 @@ VERSION = "0.2.0-alpha.12"
 NOT_OFFERED = {
     "resources: files are read by tools": r"resources-.*|sep-2549-resources-.*",
     "completion: the one prompt takes free text": r"completion-complete",
-    "logs and progress: a long command runs in the background, and is read": (
+    "logs, and progress towards a total: a slow call reports the seconds that it has taken": (
         r"logging-set-level|tools-call-with-(logging|progress)|sep-2575-server-no-log-without-loglevel"
     ),
     "questions to the client: a person is asked in the dashboard": (

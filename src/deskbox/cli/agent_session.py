@@ -6,7 +6,6 @@ import json
 import logging
 import shutil
 import sys
-import time
 import unicodedata
 import warnings
 from argparse import Namespace
@@ -19,39 +18,12 @@ from ..agent.model_choice import choose_model
 from ..base.errors import DeskboxError, install_hint
 from ..client.rest import box_path
 from . import output, transfer
-from .mcp_upstream import Upstream
-
-# The token outlasts the agent, as the preview links and the held sends that were created with it end when it does.
-_TOKEN_SECONDS = 24 * 3600
+from .agent_upstream import AgentUpstream
 
 _MAX_RESULT_LINES = 6
 _MAX_CALL_CHARS = 400
 # Line breaks and tabs, and the joiners that emoji and several scripts are written with.
 _ALLOWED_CHARACTERS = "\n\t\u200c\u200d"
-
-
-class _BoxTokenUpstream(Upstream):
-    """An upstream that calls tools with a token for the one box, so that the model can reach no other."""
-
-    def __init__(self, args: Namespace) -> None:
-        super().__init__(args)
-        self._accounts: list[str] = args.account
-        self._token: str | None = None
-        self._token_box = ""
-        self._renew_at = 0.0
-
-    def token(self) -> str | None:
-        if self._token_box != self.box or time.time() > self._renew_at:
-            body = {"box": self.box, "name": "deskbox agent", "accounts": self._accounts}
-            try:
-                self._token = self.rest.call("POST", "/v1/tokens", body | {"lifetime_seconds": _TOKEN_SECONDS})["token"]
-            except DeskboxError as error:
-                if error.code != "forbidden" or self._accounts:
-                    raise
-                self._token = super().token()  # only a box token is not allowed to create one, so use that
-            self._token_box = self.box
-            self._renew_at = time.time() + _TOKEN_SECONDS / 2
-        return self._token
 
 
 def _printable_prose(text: str) -> str:
@@ -114,7 +86,7 @@ def run(args: Namespace) -> None:
         raise DeskboxError("missing_program", message) from None
     if args.account and not args.tools:
         args.tools = "files,shell,messaging"
-    upstream = _BoxTokenUpstream(args)
+    upstream = AgentUpstream(args)
     upstream.prepare()
     box = upstream.rest.call("GET", box_path(upstream.box))
     if choice.key and choice.key.file and not upstream.rest.remote_url:

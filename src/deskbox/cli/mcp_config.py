@@ -16,7 +16,17 @@ INSTRUCTIONS = {
     "cursor": "Add this to ~/.cursor/mcp.json:",
     "codex": "Add this to ~/.codex/config.toml:",
     "gemini": "Add this to ~/.gemini/settings.json:",
+    "opencode": "Add this to ~/.config/opencode/opencode.json:",
     "vscode": "Add this to mcp.json (MCP: Open User Configuration):",
+}
+
+# Codex starts without a server that is not `required` and takes over a second, and then uses its own shell. It would
+# ask before each call, which `codex exec` answers with no. A first call may wait for a pull.
+_CODEX_SETTINGS = {
+    "required": True,
+    "default_tools_approval_mode": "approve",
+    "startup_timeout_sec": 60,
+    "tool_timeout_sec": 3600,
 }
 
 
@@ -24,9 +34,11 @@ def http_entry(client: str, url: str, token: str) -> dict[str, Any]:
     headers = {"Authorization": f"Bearer {token}"}
     match client:
         case "codex":
-            return {"url": url, "http_headers": headers}
+            return {"url": url, "http_headers": headers, **_CODEX_SETTINGS}
         case "gemini":
             return {"httpUrl": url, "headers": headers}
+        case "opencode":
+            return {"type": "remote", "url": url, "headers": headers}
         case "cursor":
             return {"url": url, "headers": headers}
     return {"type": "http", "url": url, "headers": headers}
@@ -38,23 +50,33 @@ def stdio_entry(client: str, home: Home, box: str | None, env: dict[str, str], e
         flags += ["--env-file", str(env_file)]
     if box:
         flags += ["--box", box]
-    elif client in ("cursor", "vscode"):
+    elif client == "cursor":
         flags += ["--root", "${workspaceFolder}"]
+    elif client == "vscode":  # it often cannot resolve that variable in the user's configuration
+        flags += ["--client-root"]
     # A desktop program does not have the shell's PATH. With -P, files in the project cannot shadow our modules.
-    entry = {"command": sys.executable, "args": ["-P", "-m", "deskbox", "mcp", *flags], **({"env": env} if env else {})}
+    args = ["-P", "-m", "deskbox", "mcp", *flags]
+    if client == "opencode":
+        return {"type": "local", "command": [sys.executable, *args], **({"environment": env} if env else {})}
+    entry = {"command": sys.executable, "args": args, **({"env": env} if env else {})}
+    if client == "codex":
+        return entry | _CODEX_SETTINGS
     return {"type": "stdio", **entry} if client == "vscode" else entry
+
+
+def servers_key(client: str) -> str:
+    return {"vscode": "servers", "codex": "mcp_servers", "opencode": "mcp"}.get(client, "mcpServers")
 
 
 def document(client: str, entry: dict[str, Any]) -> dict[str, Any]:
     """Returns a whole configuration file that holds only this entry."""
-    key = {"vscode": "servers", "codex": "mcp_servers"}.get(client, "mcpServers")
-    return {key: {"deskbox": entry}}
+    return {servers_key(client): {"deskbox": entry}}
 
 
 def render(client: str, entry: dict[str, Any]) -> str:
     """Returns the text to paste: TOML for Codex, a shell command for Claude Code, and otherwise JSON."""
     if client == "codex":
-        return "\n".join(["[mcp_servers.deskbox]", *(f"{key} = {_toml(value)}" for key, value in entry.items())])
+        return "\n".join(["[mcp_servers.deskbox]", *(f"{key} = {as_toml(value)}" for key, value in entry.items())])
     if client != "claude-code":
         return json.dumps(document(client, entry), indent=2)
     if "command" in entry:
@@ -64,7 +86,9 @@ def render(client: str, entry: dict[str, Any]) -> str:
     return shlex.join(["claude", "mcp", "add", "--transport", "http", "deskbox", entry["url"], "--header", header])
 
 
-def _toml(value: object) -> str:
+def as_toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{key} = {as_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_toml, value))}]"
     return json.dumps(value, ensure_ascii=False)

@@ -110,7 +110,7 @@ class RestClient:
         if body is not None:
             headers["Content-Type"] = "application/json"
         target = self.target(path, query)
-        connection = self._connect()
+        connection = self.connect()
         try:
             with contextlib.suppress(ConnectionError):  # the server may have refused early, and said why
                 connection.request(method, target, stream if body is None else json.dumps(body).encode(), headers)
@@ -126,7 +126,7 @@ class RestClient:
 
     def upgrade(self, path: str, query: Mapping[str, object], headers: Mapping[str, str]) -> socket.socket:
         """Switches a connection to another protocol, in which the server must not be the first to speak."""
-        connection = self._connect()
+        connection = self.connect()
         try:
             headers = {"Connection": "Upgrade", **headers, **self.headers()}
             connection.request("GET", self.target(path, query), headers=headers)
@@ -169,7 +169,7 @@ class RestClient:
         message = f"No server is running on {self._home.path}. Start one with `deskbox serve`."
         return DeskboxError("server_unavailable", message)
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def connect(self) -> http.client.HTTPConnection:
         if self._url is None:
             connection = http.client.HTTPConnection("localhost")
             connection.sock = self.connect_unix_socket()

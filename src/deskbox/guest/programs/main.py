@@ -72,7 +72,7 @@ class Guest:
             **{f"tree.{name}": _from_ops("trees", name) for name in ("capture", "texts", "clear", "fill")},
         }
         self._home, self._is_isolated, self._is_configured = "/", False, False
-        self._notice = ""
+        self._notice = self._scratch = ""
         self._credentials: requests.Credentials = {}
         self._engine: Engine | None = None
         self._mcp: McpSocket | None = None

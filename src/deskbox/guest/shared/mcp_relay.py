@@ -30,7 +30,7 @@ _REVISION, _CAPABILITIES, _SERVER_INFO = (
     f"io.modelcontextprotocol/{key}" for key in ("protocolVersion", "clientCapabilities", "serverInfo")
 )
 _STATELESS_FIELDS = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-_BROKEN = "The connection to the Deskbox server broke, so this may or may not have been done. Check first."
+BROKEN_CONNECTION = "The connection to the Deskbox server broke, so this may or may not have been done. Check first."
 
 
 class RelayError(Exception):
@@ -182,7 +182,7 @@ class Relay:
                     self._send(message)
         except (OSError, ValueError):
             pass
-        raise RelayError("outcome_unknown", _BROKEN)
+        raise RelayError("outcome_unknown", BROKEN_CONNECTION)
 
     def _send_error(self, number: str | int | None, code: int, text: str) -> None:
         self._send({"id": number, "error": {"code": code, "message": text}})

@@ -1,1 +1,1 @@
-"""The MCP protocol's plumbing: its endpoints, and its transports over HTTP and stdio."""
+"""The MCP protocol's plumbing: its endpoints, and its transports over HTTP and from inside a box."""

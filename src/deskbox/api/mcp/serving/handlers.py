@@ -10,8 +10,10 @@ from mcp.server import Server, ServerRequestContext
 from ....base.errors import DeskboxError
 from ....base.version import __version__
 from ...http.errors import INTERNAL_ERROR
+from ..progress import ReportProgress
 from ..prompt import PROMPTS
 from ..tool import Caller, UnknownToolHandler, error_result
+from .event_stream import EVENT_STREAM
 
 Context = ServerRequestContext[Any]
 
@@ -24,6 +26,7 @@ def build_server(
     on_unknown_tool: UnknownToolHandler | None = None,
     *,
     has_prompts: bool = True,
+    instructions: str | None = None,
 ) -> Server[Any]:
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[tool.definition for tool in caller_of(context).tools.values()])
@@ -35,7 +38,7 @@ def build_server(
                 return on_unknown_tool(params.name)
             raise MCPError(types.INVALID_PARAMS, f"unknown tool {params.name!r}; there are: {', '.join(caller.tools)}")
         try:
-            return await caller.tools[params.name].call(caller, params.arguments or {})
+            return await caller.tools[params.name].call(caller, params.arguments or {}, _progress_reporter(context))
         except Exception:
             log.exception("The tool %s failed.", params.name)
             return error_result(DeskboxError("internal", INTERNAL_ERROR))
@@ -54,6 +57,7 @@ def build_server(
     server: Server[Any] = Server(
         name,
         version=__version__,
+        instructions=instructions,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         on_list_prompts=list_prompts if has_prompts else None,
@@ -62,3 +66,19 @@ def build_server(
     )
     server.middleware.clear()  # tracing, which nothing here collects
     return server
+
+
+def _progress_reporter(context: Context) -> ReportProgress | None:
+    token = (context.meta or {}).get("progress_token")
+    if token is None:
+        return None
+    stream = context.request.scope.get(EVENT_STREAM) if context.request else None
+
+    async def report(progress: float, message: str) -> None:
+        if stream:  # the SDK takes this response for plain JSON, and would drop a notification
+            params = {"progressToken": token, "progress": progress, "message": message}
+            await stream.notify({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
+        else:
+            await context.session.report_progress(progress, message=message)
+
+    return report

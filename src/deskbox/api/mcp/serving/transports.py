@@ -1,6 +1,5 @@
 """MCP's two transports over HTTP: streamable HTTP and legacy SSE."""
 
-import asyncio
 import collections
 import contextlib
 import json
@@ -16,20 +15,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ....accounts.accounts import Accounts
 from ....auth.principal import Principal
 from ....base.errors import DeskboxError
+from ....base.mcp_instructions import INSTRUCTIONS
 from ....manager.manager import BoxManager
-from ...http.asgi import DelayedTask
 from ...http.errors import error_response
 from ...http.forwarded import PROXY_HEADERS, external_url
 from ..tool import Caller, Catalog
 from .endpoints import SESSION_ID, SSE_MESSAGES, Endpoint
+from .event_stream import EventStream
 from .handlers import Context, build_server
 
 # Many clients never end their sessions.
 MAX_SESSIONS_PER_TOKEN = 500
 
-# Well under the 60 s after which proxies commonly close a silent connection.
-_PING_SECONDS = 15
-_SSE_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _METHOD = b"mcp-method"  # sent from revision 2026-07-28 on
 _INITIALIZE = re.compile(rb'"method"\s*:\s*"initialize"')
 # Not every client starts a new session when told to, and a person may come back to one the next morning.
@@ -49,7 +46,7 @@ class Transports:
         self._catalog = catalog
         settings = boxes.settings
         self._sessions = StreamableHTTPSessionManager(
-            build_server(_caller_of_request),
+            build_server(_caller_of_request, instructions=INSTRUCTIONS),
             json_response=True,
             stateless=settings.stateless,
             session_idle_timeout=_SESSION_IDLE_SECONDS,
@@ -70,8 +67,11 @@ class Transports:
         try:
             if endpoint.box is not None:
                 principal = principal.narrowed_to(self._boxes.get(principal, endpoint.box).record.id)
-            sets = ",".join(parse_qs(scope["query_string"].decode("latin-1")).get("tools", ()))
-            tools = self._catalog.choose(sets or endpoint.default_sets, one_box=principal.role == "box")
+            query = parse_qs(scope["query_string"].decode("latin-1"))
+            sets = ",".join(query.get("tools", ()))
+            # With `one_box`, `deskbox mcp` lists the tools of a box that is still being created.
+            one_box = principal.role == "box" or "one_box" in query
+            tools = self._catalog.choose(sets or endpoint.default_sets, one_box=one_box)
             caller = Caller(self._boxes, principal, tools, self._accounts, external_url(scope, self._boxes.settings))
         except DeskboxError as error:
             await error_response(error)(scope, receive, send)
@@ -81,7 +81,9 @@ class Transports:
                 await self._streamable(caller, scope, receive, send)
             case "sse":
                 name = endpoint.server_name
-                server = build_server(lambda _: caller, name, self._catalog.unknown_tool_handlers.get(name))
+                instructions = None if endpoint.default_sets else INSTRUCTIONS  # those have another product's tools
+                on_unknown_tool = self._catalog.unknown_tool_handlers.get(name)
+                server = build_server(lambda _: caller, name, on_unknown_tool, instructions=instructions)
                 async with self._sse.connect_sse(scope, receive, send) as (reader, writer):
                     await server.run(reader, writer, server.create_initialization_options())
             case "sse-message":
@@ -101,7 +103,7 @@ class Transports:
         if accepts_stream and not (self._boxes.settings.json_response or is_subscription):
             # A proxy written in Go can drop a stream that begins while it is still finishing the request.
             always = _METHOD not in headers and PROXY_HEADERS.isdisjoint(headers)
-            await as_event_stream(self._sessions.handle_request, scope, receive, send, always=always)
+            await EventStream(send, always=always).run(self._sessions.handle_request, scope, receive)
         else:
             await self._sessions.handle_request(scope, receive, send)
 
@@ -163,36 +165,3 @@ class SessionLimiter:
             pass
 
         await self._transport({**scope, "method": "DELETE", "headers": [(SESSION_ID, session_id)]}, no_body, ignore)
-
-
-async def as_event_stream(app: ASGIApp, scope: Scope, receive: Receive, send: Send, *, always: bool) -> None:
-    """Sends `app`'s JSON response as an event stream with pings. Without `always`, a quick response stays JSON.
-
-    The SDK's own streams start four tasks for each call, which takes half as long as `echo` does, and a call of ours
-    has only the one event.
-    """
-    is_stream = False
-
-    async def ping() -> None:
-        nonlocal is_stream
-        is_stream = True
-        await send({"type": "http.response.start", "status": 200, "headers": _SSE_HEADERS})
-        while True:
-            await send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})
-            await asyncio.sleep(_PING_SECONDS)
-
-    async def convert(message: Message) -> None:
-        nonlocal is_stream
-        if message["type"] == "http.response.start":
-            pinging.close()
-            if is_stream:
-                return
-            if is_stream := always and message["status"] == 200:
-                other_headers = [header for header in message["headers"] if not header[0].startswith(b"content-")]
-                message["headers"] = other_headers + _SSE_HEADERS
-        elif is_stream:
-            message["body"] = b"event: message\r\ndata: " + message["body"] + b"\r\n\r\n"
-        await send(message)
-
-    with contextlib.closing(DelayedTask(_PING_SECONDS, ping)) as pinging:
-        await app(scope, receive, convert)
