@@ -14,6 +14,7 @@ from deskbox.abilities.terminal.emulator import transcript
 from deskbox.abilities.terminal.emulator.screen import Screen
 from deskbox.base.errors import DeskboxError
 from deskbox.cli.attach.keyboard import Keyboard
+from deskbox.cli.tty.output_filter import OutputFilter
 from deskbox.compat.e2b.data_plane.envd import connect
 from deskbox.compat.smyth.container import decode_escapes
 from deskbox.egress.mask import Mask
@@ -130,6 +131,15 @@ def terminal_output(data):
     assert not any("\x1b" in line for line in (*screen.lines(), *screen.history()))
     assert screen.offset == len(data)
     assert "\x1b" not in transcript.plain(data[: transcript.complete_length(data)])
+
+
+@target(
+    b"\x1b[?1049;3h\x1b[>1u\x1b]8;;https://a.test\x1b\\\xc3\xa9\x1b]52;c;?\a\x1b[21t\xc2\x9b6n",
+    b"\x1bPtmux;\x1b\x1b]2;title\a\x1b\\\x1b_Ga=T,t=f;L2E=\x1b\\\x1bP$qm\x1b\\\x1b[38;2;1;2;3m\x18",
+)
+def terminal_filter(data):
+    _is_cut_alike(OutputFilter, (), data)
+    assert not any(part in OutputFilter().feed(data) for part in ("\x1b]52", "\x1b[21t", "\x9b", "\x05"))
 
 
 @target(b"RFB 003.008\n\1\1" + b"\2\0\0\1\xff\xff\xfe\xc4" + b"\4\1\0\0\0\0\0a" + b"\6\0\0\0\0\0\0\2hi")

@@ -41,13 +41,11 @@ def on_pty(box):
 
 
 def job(box):
-    return ok(box.server.owner.get(f"{box.path}/terminals/job"))
+    return ok(box.get("/terminals/job"))
 
 
-def owners(box, name="job"):
-    terminal = Terminal.__new__(Terminal)
-    terminal.box, terminal.route = box, f"/terminals/{name}"
-    return terminal
+def screen(box):
+    return ok(box.get("/terminals/job/screen"))
 
 
 def test_a_program_that_ends_at_once_is_shown_with_its_exit_code(box, on_pty):
@@ -97,7 +95,7 @@ def test_a_query_is_answered_once_by_the_person_s_terminal_or_else_by_the_emulat
     script = f"{RAW}{ask} read -n1 next; echo next-$next; until [ -e left ]; do sleep 0.02; done; {ask} sleep 600"
     person = on_pty("bash", "-c", script, named=True)
     person.expect(b"\x1b[c")
-    eventually(lambda: owners(box).read()["offset"] >= 3)
+    eventually(lambda: screen(box)["offset"] >= 3)
     person.type(b"\x1b[?1;2c")
     person.expect(b"got-1;2")
     person.type(b"x")
@@ -106,7 +104,7 @@ def test_a_query_is_answered_once_by_the_person_s_terminal_or_else_by_the_emulat
     assert person.wait() == 99
     eventually(lambda: not job(box)["viewers"])
     box.run("touch left")
-    eventually(lambda: "got-62;22" in owners(box).read()["text"])
+    eventually(lambda: "got-62;22" in screen(box)["text"])
 
 
 def test_closing_the_window_leaves_it_working_and_returning_restores_screen_and_modes(box, on_pty):
@@ -125,7 +123,7 @@ def test_closing_the_window_leaves_it_working_and_returning_restores_screen_and_
         assert wanted in second.received
     assert (job(box)["cols"], job(box)["rows"]) == (90, 20)
 
-    third = on_pty(named=True)
+    third = on_pty("attach", box.name, "-t", "job", "--passthrough")
     assert (second.wait(), b"another window" in second.received, second.modes) == (99, True, second.first_modes)
     assert b"\x1b[<1u\x1b[?1049l\x1b[?1002l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[>4m" in second.received
     third.expect(b"ready")
@@ -145,8 +143,9 @@ def test_the_dashboard_shows_the_same_screen_and_agents_do_not(box, on_pty):
     person = on_pty(named=True)
     person.type(b"echo $((6 * 7))\r")
     person.expect(b"42\r\n")
-    with owners(box).viewer(cols=60, rows=10) as viewer:
+    with Terminal(box, "job", is_open=True).viewer(cols=60, rows=10) as viewer:
         viewer.wait_for_text("42")
+        viewer.wait_for_message('"cols": 100, "rows": 30, "fixed_size": true')
         viewer.socket.send(b"stty size\r")
         person.expect(b"30 100")
     assert box.server.agent.get(f"{box.path}/terminals/job").status_code == 403

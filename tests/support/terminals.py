@@ -14,9 +14,9 @@ from .server import ok
 
 
 class Terminal:
-    def __init__(self, box, name="main", **spec):
+    def __init__(self, box, name="main", *, is_open=False, **spec):
         self.box, self.route = box, f"/terminals/{name}"
-        self.info = ok(box.post("/terminals", name=name, **spec))
+        self.info = ok(box.get(self.route) if is_open else box.post("/terminals", name=name, **spec))
 
     def send(self, text="", **options):
         return ok(self.box.post(f"{self.route}/input", text=text, **{"timeout": DEADLINE - 10, **options}))

@@ -80,6 +80,7 @@ class Viewer:
             "shared": terminal.is_shared,
             "cols": terminal.size[0],
             "rows": terminal.size[1],
+            "fixed_size": terminal.passthrough is not None,
             "viewers": [{"name": viewer.name, "read_only": viewer.read_only} for viewer in terminal.viewers],
             "agent_input": terminal.agent_input,
             "control": terminal.box.control.handover.model_dump(),

@@ -1,6 +1,5 @@
 """`exec`."""
 
-import contextlib
 import stat
 from argparse import REMAINDER, Namespace
 
@@ -62,8 +61,4 @@ def _run_on_terminal(client: RestClient, box: str, words: list[str], cwd: str | 
     name = tty.new_name()
     script, argv = (words[0], []) if len(words) == 1 else (None, words)
     exit_code = tty.run(client, box, name=name, argv=argv, script=script, cwd=cwd, env=env)
-    if exit_code is None:
-        with contextlib.suppress(OSError):  # the window may have been closed
-            output.print_note(f"deskbox: it goes on in the box. To return: deskbox attach {box} -t {name}")
-        return piped.EXIT_FAILED
-    return exit_code
+    return tty.exit_code_or_advice(exit_code, box, name)

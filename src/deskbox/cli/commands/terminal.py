@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ...base.errors import DeskboxError
-from .. import output, project
+from .. import output, project, tty
 from ..arguments import CommandSet, argument, flag, positive_number
 from ..connection import client_of
 
@@ -22,12 +22,18 @@ commands = CommandSet()
     flag("-r", "--read-only", help="Only watch."),
     argument("--name", help="The name that others see. Default: your user name."),
     flag("--follow", help="Move to each box that SpawnContainer creates."),
+    flag("--passthrough", help="Return to a terminal as `exec -it` shows it: its own bytes, and no status bar."),
     json=False,
 )
 def attach(args: Namespace) -> int:
+    if args.passthrough and (args.start_command or args.shared or args.read_only or args.follow or args.name):
+        raise DeskboxError("invalid_request", "--passthrough takes only a box and -t. Leave the other flags out.")
+    args.box = project.box_name(args)
+    if args.passthrough:
+        name = args.terminal or "main"
+        return tty.exit_code_or_advice(tty.rejoin(client_of(args), args.box, name), args.box, name)
     from ..attach import session
 
-    args.box = project.box_name(args)
     return session.run(args)
 
 

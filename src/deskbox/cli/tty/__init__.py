@@ -3,12 +3,16 @@
 `run` and `rejoin` return the exit code as a shell gives it, or None if the user left while the program goes on.
 """
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 
 from ...base.errors import DeskboxError
 from ...client.rest import RestClient, box_path, quote_segment
+from .. import output
 
+# The program has no exit code yet, and a script must not take that for success.
+_EXIT_LEFT = 125
 # Programs choose their colours and their keyboard protocol by these.
 _TERMINAL_VARIABLES = (
     *("COLORTERM", "COLORFGBG", "NO_COLOR", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TERMINAL_EMULATOR"),
@@ -54,6 +58,15 @@ def is_running(client: RestClient, box: str, name: str) -> bool:
         if error.code not in ("terminal_not_found", "box_not_found"):
             raise
         return False
+
+
+def exit_code_or_advice(exit_code: int | None, box: str, name: str) -> int:
+    """Returns the code to exit with, after saying how to return if the user has left."""
+    if exit_code is not None:
+        return exit_code
+    with contextlib.suppress(OSError):  # the window may have been closed
+        output.print_note(f"deskbox: it goes on in the box. To return: deskbox attach {box} -t {name} --passthrough")
+    return _EXIT_LEFT
 
 
 def new_name() -> str:

@@ -30,7 +30,7 @@ _DRAWING = (
 )
 # The answers to these have a fixed form, and tell only what kind of terminal it is, its size, colours and cursor.
 _QUERIES = (
-    r"\[(?:[>=]?0?c|[56]n|\?(?:6|996)n|>0?q|\?u|\?4m|1[468]t|\?[12];[14];0S|\??[0-9]{1,4}\$p)"
+    r"\[(?:[>=]?0?c|[56]n|\?(?:6|996)n|>0?q|\?u|\?4m|>4;\?m|1[468]t|\?[12];[14];0S|\??[0-9]{1,4}\$p)"
     r"|P(?:\$q(?:m|r| q)|\+q(?:524742|5463|536d756c78|536574756c63|544e|436f|;)+)"  # RGB, Tc, Smulx, Setulc, TN, Co
     r"|\](?:4(?:;[0-9]{1,3};\?)+|1[0-279];\?)"
 )

@@ -24,7 +24,10 @@ Message = dict[str, Any]
 
 def run(client: RestClient, terminal_path: str, opening: Message) -> int | None:
     if not (os.isatty(0) and os.isatty(1)):
-        raise DeskboxError("invalid_request", "Standard input and output must be a terminal. Leave out -t.")
+        raise DeskboxError(
+            "invalid_request",
+            "Standard input and output must be a terminal. In a script or a pipe, use `deskbox exec` without -t.",
+        )
     with contextlib.closing(BlockingWebSocket(client, f"{terminal_path}/passthrough")) as socket:
         session = _Session(socket)
         last = session.run(opening)

@@ -31,7 +31,7 @@ _MAX_UNREAD_BY_PERSON = 128 << 10
 _MAX_LINE = 4000
 _INTERRUPT = b"\x03"
 # Ctrl+Z: plain, in kitty's keyboard protocol, and with modifyOtherKeys.
-_SUSPEND_KEYS = (b"\x1a", b"\x1b[122;5u", b"\x1b[122;5:1u", b"\x1b[27;5;122~")
+_SUSPEND_KEYS = (b"\x1a", b"\x1b[122;", b"\x1b[27;5;122~")
 _CONTINUE_DELAY = 0.5
 _COMMAND_ENDED = b"\x1b]133;D"
 _MAX_SIZES = 200

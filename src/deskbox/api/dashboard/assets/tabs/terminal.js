@@ -71,12 +71,22 @@ async function attach(stage, box, signal, reconnect) {
     for (let start = 0; start < data.length; start += MAX_INPUT_BYTES)
       sendMessage(socket, data.subarray(start, start + MAX_INPUT_BYTES));
   }
+  // A person's own terminal sets the size while it is attached, and this one scrolls to show all of it.
+  let fixed = null;
+  const fitOrFollow = () => (fixed ? terminal.resize(fixed.cols, fixed.rows) : fit());
+  function showStatus(message) {
+    status.textContent = describe(message);
+    if (!fixed && !message.fixed_size) return;
+    fixed = message.fixed_size ? message : null;
+    container.classList.toggle("fixed-size", message.fixed_size);
+    fitOrFollow();
+  }
   socket.onopen = resize;
   socket.onclose = () => endBanner.firstChild || end("The connection was lost.");
   socket.onmessage = ({ data }) => {
     if (typeof data !== "string") return terminal.write(new Uint8Array(data));
     const message = JSON.parse(data);
-    if (message.type === "status") status.textContent = describe(message);
+    if (message.type === "status") showStatus(message);
     else if (message.type === "notice") toast(message.text);
     else end(message.detail);
   };
@@ -84,7 +94,7 @@ async function attach(stage, box, signal, reconnect) {
   terminal.onBinary((text) => type(Uint8Array.from(text, (character) => character.charCodeAt(0))));
   terminal.onResize(resize);
   terminal.attachCustomKeyEventHandler(copyOnShortcut);
-  onResize(container, signal, fit);
+  onResize(container, signal, fitOrFollow);
   fill(keys, touchKeys(terminal));
   // Someone who is moving about by shortcuts must not find them typed into a shell.
   if (box.control.state !== "agent" || !document.querySelector(":focus-visible")) terminal.focus();
