@@ -55,7 +55,7 @@ def test_a_program_that_ends_at_once_is_shown_with_its_exit_code(box, on_pty):
         assert person.modes == person.first_modes
     missing = on_pty("exec", "-it", box.name, "no-such-program", "now")
     assert (missing.wait(), b"has no program no-such-program" in missing.received) == (125, True)
-    assert "must be a terminal" in box.server.cli("exec", "-t", box.name, "true").stderr
+    assert box.server.cli("exec", "-it", box.name, input="tty; echo piped").stdout == "not a tty\npiped\n"
 
 
 def test_a_flood_arrives_whole(box, on_pty):

@@ -1,5 +1,6 @@
 """The dashboard, in real Chromium, behind a path prefix."""
 
+import contextlib
 import re
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ from deskbox.base.errors import DeskboxError
 
 from ..support.beds import DEADLINE, eventually, need_programs
 from ..support.dashboard import PHONE, Person, chromium
+from ..support.person import Pty
 from ..support.server import Server, ok, refused, text_of
 
 CHECKOUT = Path(__file__).parents[2]
@@ -123,6 +125,19 @@ def test_only_the_owner_gets_links_and_they_end_with_time_or_with_their_maker(se
     monkeypatch.setattr(time, "time", lambda: later)
     with pytest.raises(DeskboxError, match="expired"):
         codes.spend(code)
+
+
+def test_a_terminal_that_is_passed_through_is_shown_whole_at_its_own_size(server, person):
+    box = server.create()
+    script = "printf 'top%285s\\033[90Hbottom' edge; read"
+    with contextlib.closing(Pty([*server.program, "exec", "-it", box.name, script], server.env, None, 300, 90)) as own:
+        own.expect(b"bottom")
+        page = person.sign_in(f"/boxes/{box.name}/terminal")
+        expect(person.terminal).to_contain_text(re.compile(r"top\s+edge\s*bottom"))
+        expect(page.locator(".bar .status")).to_contain_text("300×90")
+        assert page.locator(".glass").evaluate("glass => glass.scrollWidth > glass.clientWidth")
+        own.type(b"\r")
+        expect(person.button("Open a shell")).to_be_visible()
 
 
 def test_a_person_makes_a_box_types_in_it_replays_that_and_deletes_it(server, person):

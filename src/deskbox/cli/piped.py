@@ -20,7 +20,7 @@ _STDIN_CHUNK_BYTES = 1 << 20
 _STDIN_TIMEOUT = 86400
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SIGNALS_BEFORE_TERMINATING = 2
-_SHELL = 'exec "${SHELL:-sh}"'
+SHELL = 'exec "${SHELL:-sh}"'
 
 Sink = Callable[[bytes], object]
 
@@ -30,7 +30,7 @@ def run(client: RestClient, box: str, *, argv: Sequence[str], cwd: str | None, e
 
     Standard input is forwarded unless it is a terminal, whose keys may be meant for a pager further down the pipe.
     """
-    command = {"argv": list(argv)} if argv else {"cmd": _SHELL}
+    command = {"argv": list(argv)} if argv else {"cmd": SHELL}
     forwards_stdin = is_stdin(stat.S_ISFIFO, stat.S_ISREG, stat.S_ISSOCK)
     return stream(client, box, {**command, "cwd": cwd, "env": dict(env)}, forwards_stdin=forwards_stdin)
 

@@ -15,7 +15,7 @@ commands = CommandSet()
 @commands.command(
     "exec",
     flag("-i", "--stdin", help="Forward your standard input. A pipe or a file is forwarded anyway."),
-    flag("-t", "--tty", help="Run it on a terminal that is passed through to yours. With no command, run a shell."),
+    flag("-t", "--tty", help="Run it, or else a shell, on your terminal. In a pipe, it runs without one."),
     flag("-n", "--no-stdin", help="Forward no input."),
     flag("-d", "--background", help="Print the command's process id and leave it running."),
     argument("-w", "--cwd", metavar="FOLDER", help="The working directory. Default: the workspace."),
@@ -45,9 +45,9 @@ def execute(args: Namespace) -> int:
         found = project.find(args)
         client, box = found.client, found.name
         cwd = args.cwd or (found.here.in_box(project.current_folder()) if found.here else None)
-    if args.tty:
+    if args.tty and tty.is_available():
         return _run_on_terminal(client, box, words, cwd, dict(args.env))
-    command = {"cmd": words[0]} if len(words) == 1 else {"argv": words}
+    command = {"argv": words} if len(words) > 1 else {"cmd": words[0] if words else piped.SHELL}
     command |= {"cwd": cwd, "env": dict(args.env), "timeout": args.timeout}
     if args.background:
         process = client.call("POST", box_path(box, "/processes"), command)

@@ -66,18 +66,19 @@ async function attach(stage, box, signal, reconnect) {
   fit();
   const socket = connect(`${path}/attach`, { cols: terminal.cols, rows: terminal.rows, person: PERSON }, signal);
   const resize = () => sendMessage(socket, { type: "resize", cols: terminal.cols, rows: terminal.rows });
-  const end = (text) => fill(endBanner, h(".banner.plain", h("p", text), button("Open it again", reconnect)));
+  const end = (text, next = button("Open it again", reconnect)) =>
+    fill(endBanner, h(".banner.plain", h("p", text), next));
   function type(data) {
     for (let start = 0; start < data.length; start += MAX_INPUT_BYTES)
       sendMessage(socket, data.subarray(start, start + MAX_INPUT_BYTES));
   }
   // A person's own terminal sets the size while it is attached, and this one scrolls to show all of it.
-  let fixed = null;
+  let [fixed, wasFixed] = [null, false];
   const fitOrFollow = () => (fixed ? terminal.resize(fixed.cols, fixed.rows) : fit());
   function showStatus(message) {
     status.textContent = describe(message);
     if (!fixed && !message.fixed_size) return;
-    fixed = message.fixed_size ? message : null;
+    [fixed, wasFixed] = [message.fixed_size ? message : null, true];
     container.classList.toggle("fixed-size", message.fixed_size);
     fitOrFollow();
   }
@@ -88,6 +89,8 @@ async function attach(stage, box, signal, reconnect) {
     const message = JSON.parse(data);
     if (message.type === "status") showStatus(message);
     else if (message.type === "notice") toast(message.text);
+    // A shell under this name would be what `deskbox run` returns to.
+    else if (wasFixed && message.type === "ended") end(message.detail, button("Open a shell", add));
     else end(message.detail);
   };
   terminal.onData((text) => type(new TextEncoder().encode(text)));
