@@ -9,6 +9,7 @@ from typing import Any
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
+from ..base.phrases import abbreviate
 from ..base.state_file import StateFile
 from ..box.box import Box
 from ..projects.mounted import in_thread
@@ -17,7 +18,7 @@ from ..state.spec import BRANCH_LABEL, PROJECT_BOX_LABEL, BoxSpec
 
 _IDLE_SECONDS = 30 * 60
 _AT_ONCE = {"network", "allow", "host_ports", "ssh_agent", "auto_snapshot_seconds"}
-_AT_A_START = {"env", "limits", "containers", "hide_paths", "share_paths", "mounts", "volumes", "runtime_options"}
+_AT_A_START = {"env", "limits", "containers", "mounts", "volumes", "runtime_options"}
 _LOCKS = weakref.WeakKeyDictionary[Box, asyncio.Lock]()
 
 log = logging.getLogger("deskbox")
@@ -69,6 +70,9 @@ async def follow(project: Box, box: Box, *, by: Principal | None = None, may_res
             await box.reconfigure(changes, by=by)
             await remember(box, before | {name: now[name] for name in changed})
     notes = [f"The box gets the project's new {', '.join(sorted(waiting))} once nothing runs in it."] if waiting else []
+    if newly_hidden := [each for each in project.record.spec.hide_paths if each not in box.record.spec.hide_paths]:
+        problem = f"The box still has its copy of {abbreviate(newly_hidden)}, which the project hides now."
+        notes.append(f"{problem} For a box without it, run: deskbox rm {box.name}")
     if project.record.image_id not in (None, box.record.image_id):
         notes.append(f"The project's box has another image now. To get that here, run: deskbox rm {box.name}")
     return notes

@@ -72,6 +72,7 @@ def test_the_end_of_a_run_commits_what_is_left_and_names_what_runs_unasked(proje
     work = Branch(project, "work")
     assert work.finish() == ""
     work.agent("""commit a "$(printf 'red \\033[31m')"; git switch -qc own; echo x > .envrc; rm file""")
+    work.agent("mkdir -p new/__pycache__ env; touch new/__pycache__/a.pyc env/pyvenv.cfg env/python")
     refused(work.delete(), 409, "in_use")
     lines = work.finish()
     assert "2 commits came back on work:" in lines
@@ -125,6 +126,11 @@ def test_what_the_person_does_to_the_branch_loses_nothing(project):
     work.reopen()
     assert work.agent("cat mine second; git status -s") == "mine\nsecond"
 
+    project.person("git switch -q work")
+    work.agent("commit waits; commit too")
+    project.person("git switch -q main")
+    eventually(lambda: project.person(f"{LOG} -1 work") == "too")
+
     project.person("git branch -f work main")
     work.agent("commit third")
     assert project.person(f"{LOG} -1 work") == "file"
@@ -162,6 +168,21 @@ def test_diff_undo_and_rollback_cover_the_boxs_checkout_and_its_branch(project):
     assert work.agent("git status -s; ls") == "a\napp\nfile"
     assert project.person(f"{LOG} -1 work") == "a"
     refused(work.box.post("/review/apply"), 400, "invalid_request")
+
+
+def test_a_submodules_commits_are_kept_and_its_uncommitted_changes_named(desk):
+    desk.person("git clone -q . ../library; git submodule -q add ../library library; git commit -qm library")
+    desk.person("cd library; commit mine; echo edited > app/first; echo new > new")
+    desk.open()
+    work = Branch(desk, "work")
+    assert work.finish() == ""
+    work.agent("cd library; commit boxs; echo more > boxs")
+    lines = work.finish()
+    assert "a detached HEAD in library, kept as refs/deskbox/" in lines
+    assert "as a submodule has changes" in lines
+    assert desk.person(f"git -C library log --format=%s -1 $(git rev-parse work:library); cd library; {LOG} -1") == (
+        "boxs\nmine"
+    )
 
 
 def test_a_subfolders_branch_takes_nothing_from_the_rest_of_the_persons_checkout(desk):

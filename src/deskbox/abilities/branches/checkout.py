@@ -4,6 +4,7 @@ import shlex
 
 from ...base.errors import DeskboxError
 from ...box.box import Box
+from ...projects.files.generated import NAMES
 from ..files.paths import Scope
 from ..shell import commands
 
@@ -14,7 +15,22 @@ _PREAMBLE = r"""
 set -e
 command -v git > /dev/null || { echo "it has no git. Install git in the project's box" >&2; exit 1; }
 git() { command git -c core.hooksPath=/dev/null -c commit.gpgSign=false "$@"; }
-ignore() { sed 's|[][*?\\ ]|\\&|g; s|^|/|' >> "$(git rev-parse --git-path info/exclude)"; }
+ignore() {
+    patterns=$(sed 's|[][*?\\ ]|\\&|g; s|^|/|')
+    [ -z "$patterns" ] || printf '\n%s\n' "$patterns" >> "$(git rev-parse --git-path info/exclude)"
+}
+untracked() { git -c core.quotePath=false ls-files --others --exclude-standard --full-name "$@"; }
+ignore_generated() {
+    untracked | awk -F/ -v names=" $GENERATED " '{
+        folder = ""
+        for (i = 1; i < NF; i++) {
+            folder = folder $i "/"
+            if (index(names, " " $i " ") || $(i + 1) == "pyvenv.cfg") { if (!seen[folder]++) print folder; next }
+        }
+    }' | while read -r folder; do
+        [ -n "$(git ls-files -- ":(top,literal)$folder")" ] || printf '%s\n' "$folder"
+    done | ignore
+}
 """
 
 # The copy starts with the person's files. What is ignored stays, and so do dependencies that nobody has ignored.
@@ -23,16 +39,15 @@ CHECK_OUT = r"""
 git update-ref "$1" "$2"
 git symbolic-ref HEAD "$1"
 git reset -q
-echo >> "$(git rev-parse --git-path info/exclude)"
-git -c core.quotePath=false ls-files --others --exclude-standard --directory --full-name |
-    grep -E '(^|/)(node_modules|\.?venv)/$' | ignore
 git ls-files -z --modified | git checkout-index -z --force -u --stdin
+ignore_generated
 git clean -qfd
 git submodule -q update --force --no-fetch --recursive 2> /dev/null || true
+git submodule -q foreach --recursive 'git clean -qfd' 2> /dev/null || true
 if [ -n "$(git rev-parse --show-prefix)" ]; then
     git ls-files -z -- :/ ':!.' | git update-index -z --skip-worktree --stdin
 fi
-git -c core.quotePath=false ls-files --others --exclude-standard --directory --full-name -- :/ | ignore
+untracked --directory -- :/ | ignore
 """
 
 MOVE_TO = r"""
@@ -49,6 +64,7 @@ if [ "$(git symbolic-ref -q HEAD)" != "$1" ]; then
     git update-ref "$1" HEAD
     git symbolic-ref HEAD "$1"
 fi
+ignore_generated
 git add -A .
 if ! git diff --cached --quiet; then
     git var GIT_COMMITTER_IDENT > /dev/null 2>&1 || export GIT_AUTHOR_NAME=Deskbox GIT_COMMITTER_NAME=Deskbox \
@@ -63,7 +79,7 @@ async def run(box: Box, script: str, branch: str, argument: str) -> str | None:
     """Runs one of the scripts. Returns the reason if it fails, which is the box's text."""
     argv = ["sh", "-c", _PREAMBLE + script, "deskbox", f"refs/heads/{branch}", argument]
     try:
-        command = commands.Command(argv=argv, timeout=_TIMEOUT_SECONDS)
+        command = commands.Command(argv=argv, env={"GENERATED": " ".join(NAMES)}, timeout=_TIMEOUT_SECONDS)
         result = await commands.run(await Scope.of(box), command, _MAX_OUTPUT_BYTES)
     except DeskboxError as error:
         return error.message.rstrip(".")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-import hashlib
+import os
 import re
 import weakref
 from collections.abc import AsyncIterator
@@ -16,11 +16,11 @@ from ...manager import branch_settings, forks
 from ...manager.manager import BoxManager
 from ...projects.branch_record import BranchRecord
 from ...projects.git.branch_repository import BranchRepository
-from ...projects.git.repositories import git_errors
 from ...projects.git.repository import Repository
 from ...projects.git.values import Key, commit_of, is_object_id, require_branch_name, short
+from ...projects.histories import key_of
 from ...projects.mounted import MountedFolder, in_thread
-from ...state.spec import BRANCH_LABEL, Documented
+from ...state.spec import BRANCH_LABEL, BoxSpec, Documented
 from ..runs.summary import running
 from . import checkout
 
@@ -43,7 +43,7 @@ async def open_branch(boxes: BoxManager, principal: Principal, project: Box, bra
     require_branch_name(branch)
     if BRANCH_LABEL in project.record.spec.labels:
         raise DeskboxError("invalid_request", f"Box {project.name!r} is a branch's. Name the project's own box.")
-    name = _box_name(project.name, branch)
+    name = _box_name(project.record.spec, branch)
 
     async def work() -> OpenedBranch:
         async with lock_of(name):
@@ -56,10 +56,11 @@ async def open_branch(boxes: BoxManager, principal: Principal, project: Box, bra
     return await boxes.tasks.run_shielded(work())
 
 
-def _box_name(project: str, branch: str) -> str:
-    digest = hashlib.sha256(f"{project}\0{branch}".encode()).hexdigest()[:6]
-    words = re.sub(r"-[0-9a-f]{8}(-review)?$", "", project)[:16], re.sub(r"[^A-Za-z0-9]+", "-", branch)[-24:], digest
-    return "-".join(filter(None, (word.strip("-") for word in words)))
+def _box_name(project: BoxSpec, branch: str) -> str:
+    """It follows from the folder, so that a branch keeps its one box when the project's is replaced."""
+    source = next((mount.source for mount in project.mounts if mount.target == project.workspace), "")
+    words = (re.sub(r"[^A-Za-z0-9]+", "-", each).strip("-") for each in (os.path.basename(source)[:16], branch[-24:]))
+    return "-".join([*filter(None, words), key_of(source, branch)[:6]])
 
 
 async def repository_of(box: Box) -> tuple[MountedFolder, Repository]:
@@ -170,13 +171,12 @@ async def _follow_person(
     box: Box, folder: MountedFolder, repository: BranchRepository, record: BranchRecord, branch: str
 ) -> list[str]:
     """Moves the box to where the person has put the branch, unless the box has commits that this would drop."""
-    state = repository.state
+    state = await folder.run(lambda: repository.state)
     if state.obstacle:
         return [f"{branch} lacks some of the box's commits, as {state.obstacle}."]
     if state.box is None or state.box != state.agreed or (state.box == state.machine and state.is_checked_out):
         return []
-    with git_errors("read your repository"):
-        start = await folder.run(functools.partial(_start_of, repository, branch))
+    start = await folder.run(functools.partial(_start_of, repository, branch))
     async with _as_persons_change(box, folder):
         was_clean = await folder.run(lambda: bool(folder.history and folder.history.latest == record.clean_at))
         if problem := await checkout.run(box, checkout.MOVE_TO, branch, start):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Container
 
-_NAMES = frozenset(
+NAMES = frozenset(
     {
         *("node_modules", "bower_components", ".pnpm-store", ".next", ".nuxt", ".svelte-kit", ".turbo"),
         *(".parcel-cache", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox"),
@@ -16,7 +16,7 @@ _MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 def is_generated(path: str, entries: Container[str] = ()) -> bool:
     """Returns whether the folder at `path`, which holds these names, can be made again. The top never can."""
-    return bool(path) and (path.rpartition("/")[2] in _NAMES or any(marker in entries for marker in _MARKERS))
+    return bool(path) and (path.rpartition("/")[2] in NAMES or any(marker in entries for marker in _MARKERS))
 
 
 def is_generated_in(top: str, path: str) -> bool:

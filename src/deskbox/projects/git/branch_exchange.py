@@ -1,6 +1,7 @@
 """Carrying one branch from a box's private checkout to the machine, and nothing else that the box does in git."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from . import placeholders
 from .carrier import Carrier
@@ -12,6 +13,12 @@ from .values import HEAD, OURS, Key, Move, branch_of, commit_of, is_object_id, s
 
 MACHINES_REF = f"{OURS}machine"
 """In the box, the machine's commit of the branch, once the person has moved that."""
+
+
+class _Obstacle(NamedTuple):
+    reason: str
+    advice: str | None = None
+    """What the box can do about it."""
 
 
 class BranchExchange(Exchange):
@@ -69,46 +76,52 @@ class BranchExchange(Exchange):
         """Gives the machine the box's new commits. Returns whether its branch has moved."""
         sides, ref = self._sides, self.ref
         base, machine, box = (side.get(ref) for side in (sides.ledger.base, sides.machine_values, sides.box_values))
-        self.obstacle, self.advice = None, []
-        if not is_object_id(box) or box in (base, machine):
-            return False
-        sides.quarantine.collect()
-        git, name = sides.quarantine.git, short(ref.name)
-        if machine not in (base, None):
-            if is_line(git, box, machine):
+        is_new = is_object_id(box) and box not in (base, machine)
+        if is_new:
+            sides.quarantine.collect()
+            if machine not in (base, None) and is_line(sides.quarantine.git, box, machine):
                 sides.ledger.settle({ref: box})
-                return False
-            # A branch that the person has rewound must not get back what they dropped.
-            if not is_line(git, machine, box) or (base and is_line(git, base, box) and not is_line(git, base, machine)):
-                self.obstacle = "you have moved it too"
-                self.advice = [
-                    f"The owner has moved {name} too, so it does not get your commits. To go on from their version, "
-                    f"run `git rebase {f'--onto {MACHINES_REF} {base}' if base else MACHINES_REF}`."
-                ]
-        if not self.obstacle and sides.machine.is_in_use(ref.name):
-            self.obstacle = "you have it checked out"
-        if self.obstacle and self._kept_commit == box:
-            return False
+                is_new = False
+        obstacle = self._obstacle(base, machine, box) if is_new else None
         carrier = Carrier(sides)
-        carrier.send({ref: box})
-        if not self.obstacle:
-            carrier.write({ref: Move(machine, box)})
+        if is_new and not (obstacle and self._kept_commit == box):
+            carrier.send({ref: box})
+            if obstacle:
+                carrier.keep({ref: box})
+            else:
+                carrier.write({ref: Move(machine, box)})
+            self._replace_kept(carrier, box)
         if ref in carrier.done:
             sides.ledger.settle({ref: box})
         elif carrier.lock:
-            self.obstacle = "git has locked it"
+            obstacle = _Obstacle("git has locked it")
             self._rounds.wait_for(carrier.lock)
-            return False
-        elif ref in carrier.refused:
-            self.obstacle = f"your git refused them ({carrier.refused[ref]})"
-            self.advice = [f"The machine's git refused the commits on {name} ({carrier.refused[ref]})."]
-        else:
-            carrier.keep({ref: box})
-        if self._kept_commit and (carrier.done or carrier.kept) and is_line(git, self._kept_commit, box):
-            sides.machine.unkeep({ref: self._kept_commit} if self._kept_commit != box else {})
-        self.kept_as = carrier.kept.get(ref)
-        self._kept_commit = box if self.kept_as else None
+        elif reason := carrier.refused.get(ref):
+            advice = f"The machine's git refused the commits on {short(ref.name)} ({reason})."
+            obstacle = _Obstacle(f"your git refused them ({reason})", advice)
+        # Other threads read these at any time, so they change only once.
+        self.obstacle = obstacle.reason if obstacle else None
+        self.advice = [obstacle.advice] if obstacle and obstacle.advice else []
         return ref in carrier.done
+
+    def _obstacle(self, base: str | None, machine: str | None, box: str | None) -> _Obstacle | None:
+        git, name = self._sides.quarantine.git, self.ref.name
+        if machine not in (base, None):
+            # A branch that the person has rewound must not get back what they dropped.
+            restores = base and is_line(git, base, box) and not is_line(git, base, machine)
+            if restores or not is_line(git, machine, box):
+                problem = f"The owner has moved {short(name)} too, so it does not get your commits."
+                rebase = f"git rebase --onto {MACHINES_REF} {base}" if base else f"git rebase {MACHINES_REF}"
+                return _Obstacle("you have moved it too", f"{problem} To go on from their version, run `{rebase}`.")
+        return _Obstacle("you have it checked out") if self._sides.machine.is_in_use(name) else None
+
+    def _replace_kept(self, carrier: Carrier, commit: str | None) -> None:
+        """Drops the ref that held the box's earlier commits, once the machine has later ones."""
+        earlier, has_arrived = self._kept_commit, bool(carrier.done or carrier.kept)
+        if has_arrived and earlier not in (None, commit) and is_line(self._sides.quarantine.git, earlier, commit):
+            self._sides.machine.unkeep({self.ref: earlier})
+        self.kept_as = carrier.kept.get(self.ref)
+        self._kept_commit = commit if self.kept_as else None
 
     def _hold(self) -> None:
         """Records the box's refs, and makes what they need outlive a `git gc` on the machine."""

@@ -26,7 +26,7 @@ class HeldBack:
         hidden = self._copy.written_while_hidden()
         self._copy.mark_read()
         known, self._versions = self._versions, {f"{each.path} {each.new and each.new.digest}" for each in changes}
-        if self._told is not None and not self._versions <= known:
+        if not self._versions <= known:
             self.changed_at = time.time()
         told, self._told = self._told, {*files, *hidden}
         if told is None:

@@ -27,10 +27,10 @@ export function changes(stage, box, signal) {
     diff(box, since.snapshot, await getSnapshots(signal), await getChanges("/diff", signal, since), linkTo);
   const showReview = async (signal) => review(box, await getChanges("/review", signal), load, linkTo);
   const views = {
-    ...(box.mounts.some((mount) => mount.review) && { review: ["To review", showReview] }),
+    ...(box.mounts.some((mount) => mount.review && !mount.branch) && { review: ["To review", showReview] }),
     diff: ["Diff", showDiff],
     // In a live folder, only what the machine would run unasked waits.
-    ...(box.mounts.some((mount) => !mount.read_only) && { review: ["To review", showReview] }),
+    ...(box.mounts.some((mount) => !(mount.read_only || mount.branch)) && { review: ["To review", showReview] }),
     snapshots: ["Snapshots", async (signal) => snapshotList(box, await getSnapshots(signal), load)],
   };
   const view = Object.hasOwn(views, query.get("view")) ? query.get("view") : Object.keys(views)[0];
