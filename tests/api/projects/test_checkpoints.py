@@ -204,6 +204,10 @@ def test_a_run_ends_after_a_pause_or_when_told(project, later):
     project.history.begin_run("a")
     project.save("a", "4", "a")
     assert (project.history.last_run("a"), project.history.first("a")) == (third, first)
+    project.history.set_lasting("a", True)
+    later(3 * 3600)
+    project.save("a", "5", "a")
+    assert project.history.last_run("a") == third
 
 
 def test_a_box_that_churns_cannot_evict_the_persons_work(project):

@@ -47,13 +47,25 @@ def test_each_run_that_changes_something_is_a_step_of_its_own(desk):
     assert last_run(desk) == ["outside-a-run"]
 
 
+def test_what_a_run_leaves_running_does_not_hide_it(desk):
+    desk.open()
+    begin(desk)
+    desk.box.start("touch early; echo; until test -e go; do sleep 0.05; done; touch late")
+    summary(desk)
+    (desk.folder / "go").touch()
+    eventually(lambda: "late" in last_run(desk))
+    assert "early" in last_run(desk)
+
+
 def test_the_summary_says_what_a_run_did_and_what_to_do_next(desk):
     desk.person("commit .mcp.json {}; commit gone")
     desk.open()
-    ok(desk.box.request("PUT", "/network", json={"mode": "allowlist", "allow": []}))
+    port = int(desk.server.url.rpartition(":")[2])
+    ok(desk.box.request("PUT", "/network", json={"mode": "allowlist", "allow": [], "host_ports": [port]}))
     lines = run(
         desk,
-        """
+        f"""
+        python3 -c "import urllib.request; urllib.request.urlopen('http://localhost:{port}/healthz')"
         commit a "$(printf 'red \\033[31m')"; rm gone; echo x > app/first; echo x > app/.envrc; echo [] > .mcp.json
         mkdir -p node_modules/x; touch node_modules/x/y; git tag v1; getent hosts denied.test || true
         """,
@@ -65,6 +77,7 @@ def test_the_summary_says_what_a_run_did_and_what_to_do_next(desk):
         "1 commit:",
         f"  {commit[:7]} red ?[31m",
         f"In git: tag v1 was created at {commit[:10]}",
+        "Reached: localhost",
         "Denied: denied.test",
         "  To allow: deskbox network allow public:denied.test",
         "Waiting for trust: .mcp.json",

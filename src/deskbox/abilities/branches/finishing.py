@@ -8,6 +8,7 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.phrases import abbreviate
 from ...box.box import Box
+from ...box.projects.runs import COMMAND
 from ...guest.shared import names
 from ...projects.branch_record import BranchRecord
 from ...projects.git import commits
@@ -15,7 +16,7 @@ from ...projects.git.branch_repository import BranchRepository
 from ...projects.git.repositories import git_errors
 from ...projects.mounted import MountedFolder, in_thread
 from ...state.spec import BRANCH_LABEL, Documented
-from ..runs.summary import COMMAND, running
+from ..runs.summary import running
 from ..runs.wording import CommitInfo, commit_lines, count
 from . import checkout
 from .opening import lock_of, repository_of

@@ -10,7 +10,7 @@ from typing import Literal
 from ...auth.principal import Principal
 from ...base.phrases import abbreviate
 from ...box.box import Box
-from ...box.projects.runs import Run
+from ...box.projects.runs import COMMAND, Run
 from ...box.traffic import Denial
 from ...guest.shared import names
 from ...projects.changes import FileChange, GitChange
@@ -24,9 +24,6 @@ from ...projects.mounted import MountedFolder
 from ...state.spec import Documented
 from ..terminal.registry import Terminals
 from .wording import CommitInfo, commit_lines, count
-
-COMMAND = "command"
-"""The name of a run that has no terminal."""
 
 _MAX_LISTED, _MAX_NAMED = 100, 5
 

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request
 from ...abilities.branches import finishing, opening
 from ...abilities.runs import summary
 from ...abilities.terminal.registry import Name
+from ...box.projects.runs import COMMAND
 from ...state.spec import StrictModel, SystemText
 from ..routing.context import box_of, boxes_of, principal_of
 
@@ -12,7 +13,7 @@ per_box = APIRouter()
 
 
 class RunBody(StrictModel):
-    name: Name = summary.COMMAND
+    name: Name = COMMAND
     """The name of the run's terminal, if it has one."""
 
 

@@ -243,6 +243,7 @@ class BoxFolders:
         if await self.open():
             self._begun_changes += 1
             self._grace_until = time.monotonic() + _INPUT_GRACE
+            await self.runs.before_request()
             if not self._is_active:
                 await self._activate(_INPUT_LABEL)
                 self._grace_until = time.monotonic() + _INPUT_GRACE
@@ -253,6 +254,7 @@ class BoxFolders:
         except DeskboxError as error:
             if not (error.code == "disk_full" and (caller := calls.caller()) and caller.is_person):
                 raise  # the change could not be undone. The owner's may be the one that makes room.
+        await self.runs.before_request()
         self._label = label
         self._set_active(True)
         self._wake_followers()

@@ -3,13 +3,18 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+from ...base.errors import DeskboxError
 from ...base.state_file import StateFile, StateFileError
 from ...projects.checkpoints.journal import RUN_GAP_SECONDS
 from ...projects.mounted import MountedFolder
+
+COMMAND = "command"
+"""The name of a run that has no terminal."""
 
 _FORMAT, _MAX_RUNS = 1, 64
 
@@ -28,7 +33,9 @@ class Runs:
 
     def __init__(self, box_id: str, file: Path, folders: Callable[[], Sequence[MountedFolder]]) -> None:
         self._box_id, self._file, self._folders = box_id, StateFile(file, _FORMAT), folders
-        self._idle_since: float | None = None
+        self._idle_since: float | None = -math.inf
+        self._is_new = True
+        self._has_ended = False
 
     @functools.cached_property
     def _open(self) -> dict[str, Run]:
@@ -46,7 +53,7 @@ class Runs:
     async def begin(self, name: str, now: float, running: Collection[str]) -> None:
         """`running` names the earlier runs that still go on. The folders must be up to date."""
         if name in running:
-            self._open[name].count += 1
+            self._open[name].count += name == COMMAND  # a terminal of that name is the same run
         else:
             self._open.pop(name, None)
             marks = {}
@@ -56,7 +63,7 @@ class Runs:
             self._open[name] = Run(now, marks)
             if len(self._open) > _MAX_RUNS:
                 del self._open[next(iter(self._open))]
-        self._idle_since = None
+        self._idle_since, self._has_ended = None, False
         self._save()
 
     async def end(self, name: str, running: Collection[str], *, has_changes: bool) -> None:
@@ -65,14 +72,27 @@ class Runs:
         run.count -= 1
         if not run.count:
             del self._open[name]
-            for folder in () if running else self._folders():
+            for folder in () if running or has_changes else self._folders():
                 if (history := folder.history) and (since := run.checkpoints.get(folder.mount.target)) is not None:
-                    await folder.run(functools.partial(history.end_run, self._box_id, since, has_changes=has_changes))
+                    await folder.run(functools.partial(history.drop_runs, self._box_id, since))
+            self._has_ended = not running
+            if self._idle_since is not None:  # nothing is left running
+                await self.before_request()
         self._save()
+
+    async def before_request(self) -> None:
+        """Until the box is used again, whatever an ended run has left running still adds to that run."""
+        if self._has_ended:
+            self._has_ended = False
+            for folder in self._folders():
+                if folder.history:
+                    with contextlib.suppress(DeskboxError):  # on a full disk, the request may be what makes room
+                        await folder.run(functools.partial(folder.history.begin_run, self._box_id))
 
     def set_active(self, is_active: bool) -> None:
         """A run whose window was closed is never ended, so it stops taking in changes after a long silence."""
-        now, since = time.monotonic(), self._idle_since
+        now, since = time.monotonic(), None if is_active and self._is_new else self._idle_since
+        self._is_new = False
         if not is_active:
             self._idle_since = now if since is None else since
         elif since is None or now - since < RUN_GAP_SECONDS:

@@ -177,14 +177,12 @@ class History:
         with self._opened() as journal:
             journal.execute("UPDATE runs SET is_closed = 1 WHERE box = ? AND NOT is_closed", (box,))
 
-    def end_run(self, box: str, since: int, *, has_changes: bool) -> None:
-        """Ends what began after a checkpoint. If that has left everything as it was, the run before is the last."""
+    def drop_runs(self, box: str, since: int) -> None:
+        """Forgets the box's runs after a checkpoint, which left everything as it was, unless they follow an undo."""
         last, previous = self.last_run(box), self.last_run(box, since)
-        is_void = not has_changes and last is not None and last >= since
-        if is_void and (previous is None or not self.is_undo(previous)):
+        if last is not None and last >= since and (previous is None or not self.is_undo(previous)):
             with self._opened() as journal:
                 journal.execute("DELETE FROM runs WHERE box = ? AND since >= ?", (box, since))
-        self.begin_run(box)
 
     def set_lasting(self, box: str, is_lasting: bool) -> None:
         """Says whether the box's run goes on across any pause. It does not block."""
