@@ -11,6 +11,7 @@ from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..base.run_clock import RunClock
 from ..base.tasks import BackgroundTasks, CancellableWait, Changes
+from ..base.workspace import PROJECT_LABEL, SIDE_BOX_LABELS
 from ..runtimes import BoxConfig, Instance
 from ..state.clock import Clock
 from ..state.database import Store
@@ -450,7 +451,9 @@ class Box(StoredBox):
         if self._timers.has_expired(self.record):
             await self._expire()
         elif self._supervisor and self._timers.is_idle(self.record, self.state):
-            if self._timers.active_uses or await self._supervisor.is_busy():
+            # Nobody asked for a project's timeout, so it must not end a job that was started with &.
+            is_project = bool(self.record.spec.labels.keys() & {PROJECT_LABEL, *SIDE_BOX_LABELS})
+            if self._timers.active_uses or await self._supervisor.is_busy(counts_leftovers=is_project):
                 self._timers.mark_busy()
             else:
                 await self._stop(f"it was idle for {self.record.spec.idle_timeout_seconds:g} s", graceful=True)

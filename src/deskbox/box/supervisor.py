@@ -8,7 +8,7 @@ from ..base.errors import DeskboxError
 from ..base.run_clock import RunClock
 from ..base.tasks import BackgroundTasks
 from ..guest.shared.protocol import SERVICE_STOP_TIMEOUT
-from ..guest.shared.requests import ACTIVITY, CLOCK_STOP, PROCESS_START, SHUTDOWN, Hello
+from ..guest.shared.requests import ACTIVITY, CLOCK_STOP, PROCESS_START, SHUTDOWN, WRITERS, Hello
 from ..runtimes import Instance
 from ..state.records import BoxRecord
 from .guest_client import FAILURES, PROBE_TIMEOUT, Guest
@@ -51,10 +51,12 @@ class Supervisor:
             request = PROCESS_START(id=name, command=command, cwd=cwd, env={}, stdin="none", timeout=None, service=True)
             await link.ask(request)
 
-    async def is_busy(self) -> bool:
+    async def is_busy(self, *, counts_leftovers: bool) -> bool:
+        """With `counts_leftovers`, a process that a command has left in the background is work too."""
+        request, answer = (WRITERS(), "running") if counts_leftovers else (ACTIVITY(), "working")
         try:
             link = await self.guest.link()
-            return (await link.ask(ACTIVITY(), PROBE_TIMEOUT)).get("working") is True
+            return (await link.ask(request, PROBE_TIMEOUT)).get(answer) is True
         except FAILURES:
             return False
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import secrets
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from ..auth import calls
 from ..base.errors import DeskboxError
@@ -19,7 +20,6 @@ from ..images.names import HOST_IMAGE, LOCAL
 from ..runtimes import Image, Images, Progress, Report
 from ..state.records import BoxRecord
 from ..state.spec import BoxSpec, Limits
-from ..state.template import Template
 from ..transport import sanitize
 from .images import ImageCatalog
 
@@ -111,7 +111,9 @@ class Provisioner:
             await builder.create()
             for number, command in enumerate(template.setup, 1):
                 report(Progress(f"setting up: {sanitize(command.splitlines()[0][:80] if command.strip() else '')}"))
-                await _run(builder, number, template, str(wanted.template_name))
+                if failure := await run_setup_command(builder, command, template.setup_timeout_seconds):
+                    summary = f"The setup of template {wanted.template_name!r} failed: command {number} {failure.how}."
+                    raise _SetupError(summary, str(wanted.template_name), failure.output)
             await builder.stop(save=False)
             if not await images.find(name):
                 await self._untag_earlier_builds(images, name)
@@ -133,17 +135,22 @@ async def _existing_image(record: BoxRecord) -> str | None:
     return record.image_id
 
 
-async def _run(box: Box, number: int, template: Template, template_name: str) -> None:
-    command, timeout, handle = template.setup[number - 1], template.setup_timeout_seconds, secrets.token_hex(5)
+class SetupFailure(NamedTuple):
+    how: str
+    output: str
+    """The end of the command's output."""
+
+
+async def run_setup_command(box: Box, command: str, timeout: float) -> SetupFailure | None:
+    handle = secrets.token_hex(5)
     script, cwd = f"exec 2>&1\n{command}", (await box.running()).workspace
     run = PROCESS_RUN(id=handle, command=script, cwd=cwd, env={}, stdin="none", timeout=timeout, inline=0)
     ended = (await call(box, run, _RunReply, audit=Event.of_command(run), timeout=timeout + TIMEOUT)).process
     if ended.exit_code == 0:
-        return
+        return None
     offsets = [max(0, ended.stdout_bytes - _ERROR_OUTPUT_BYTES), 0]
     read = PROCESS_READ(id=handle, offsets=offsets, limit=_ERROR_OUTPUT_BYTES, wait=0, eager=False)
     async with open_request(box, read) as channel:
         output = (await channel.result())[1][: 2 * _ERROR_OUTPUT_BYTES].decode(errors="replace")
     how = f"took more than {timeout:g} s" if ended.timed_out else f"exited with {ended.exit_code}"
-    lines = "\n".join(map(sanitize, output.strip().splitlines()))
-    raise _SetupError(f"The setup of template {template_name!r} failed: command {number} {how}.", template_name, lines)
+    return SetupFailure(how, "\n".join(map(sanitize, output.strip().splitlines())))

@@ -10,6 +10,7 @@ from .arguments import CommandSet
 _COMMANDS = {
     "serve": ("server", "Run the server."),
     "mcp": ("mcp", "Serve MCP on stdio, in a box for the current folder."),
+    "trust": ("trust", "Show what the project's deskbox.toml loosens, and put that in force."),
     "ls": ("boxes", "List the boxes."),
     "create": ("boxes", "Create a box and print its name."),
     "inspect": ("boxes", "Show a box in full, with its usage."),

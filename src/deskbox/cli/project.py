@@ -1,18 +1,18 @@
-"""Finding the box that works on the current folder, and translating between its paths and this machine's."""
+"""Finding the box that a command means, opening a project's, and translating between its paths and this machine's."""
 
 import dataclasses
 import functools
-import hashlib
 import os
-import re
-from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..base import workspace
 from ..base.errors import DeskboxError
-from ..base.settings import OPTIONS, load
+from ..base.settings import OPTIONS, value_of
+from ..base.settings.environment import TOKEN_VARIABLES
+from ..base.workspace import PROJECT_FILE, REVIEW_SUFFIX, own_box_name
 from ..client import local_server
 from ..client.rest import RestClient, box_path
 from ..client.server_settings import SettingsCheck
@@ -20,18 +20,42 @@ from ..guest.shared import names
 from . import output
 from .arguments import argument
 from .connection import client_of, home_of, unchecked_client_of
+from .jobs import follow_job
 
 PATHS = argument("paths", nargs="*", metavar="PATH")
 _BOX_HELP = "Default: the box that works on the current folder, or default."
+_BOX_FLAG_HELP = "Another way to name the box."
 BOX = argument("-b", "--box", help=_BOX_HELP)
-OPTIONAL_BOX = argument("box", nargs="?", help=_BOX_HELP)
-REVIEW_SUFFIX = "-review"
+
+# The commands that run something in the box, which therefore first gets the project's settings.
+_RUNNING_COMMANDS = ("exec", "attach", "ssh", "start", "login")
+
+_Kind = Literal["owners", "side", "other"]
 
 
-def own_box_name(folder: Path) -> str:
-    """Returns the name of the box that `deskbox mcp` makes for a folder."""
-    digest = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:8]
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', folder.name).strip('-')[:30] or 'project'}-{digest}"
+def _add_optional_box(parser: ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("-b", "--box", help=_BOX_FLAG_HELP)
+    group.add_argument("box", nargs="?", default=SUPPRESS, help=_BOX_HELP)
+
+
+OPTIONAL_BOX = _add_optional_box
+"""The box as the next positional argument, or after -b."""
+LEADING_BOX = (
+    argument("leading_box", nargs="?", metavar="box", help=_BOX_HELP),
+    argument("-b", "--box", help=_BOX_FLAG_HELP),
+)
+"""Like OPTIONAL_BOX, before a list of arguments. The handler calls `split_leading_box`."""
+
+
+def split_leading_box(args: Namespace, items: list[str], is_item: Callable[[str], bool]) -> list[str]:
+    """Returns the list's arguments, and sets `args.box` if the first argument is not one of them."""
+    if args.leading_box is None:
+        return items
+    if args.box or is_item(args.leading_box):
+        return [args.leading_box, *items]
+    args.box = args.leading_box
+    return items
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +78,17 @@ class ProjectBox:
     """None if there is no such box, which the first request for it reports."""
     folders: Sequence[SharedFolder]
     """Inner ones first."""
+    kind: _Kind = "other"
+    """A `side` box, such as a branch's, is used only when it is named."""
+
+    @property
+    def is_projects(self) -> bool:
+        """Whether it is the box that `deskbox run` uses here."""
+        if self.kind != "owners":
+            return False
+        if self.here:
+            return workspace.is_own_box(self.name, self.here.source)
+        return self.name == own_box_name(current_folder()) + workspace.PRIVATE_SUFFIX
 
     @functools.cached_property
     def here(self) -> SharedFolder | None:
@@ -107,91 +142,157 @@ class OpenedProject:
     cwd: str
     """The current folder as the box sees it, or the box's workspace if the box does not see it."""
     notes: list[str]
-    """Sentences for the person, which the caller prints."""
+    """Sentences for the person, which the caller prints. One says what waits for trust."""
     awaiting_trust: list[str]
-    """The settings that do not apply until the person runs `deskbox trust`."""
+    """The keys of the project's settings whose change does not apply until the person runs `deskbox trust`."""
+
+    def print_notes(self) -> None:
+        for note in self.notes:
+            output.print_note(f"deskbox: {note}")
 
 
 def open_project(
-    args: Namespace, *, root: Path | None = None, review: bool | None = None, search_parents: bool = True
+    args: Namespace,
+    *,
+    root: Path | None = None,
+    review: bool | None = None,
+    search_parents: bool = True,
+    run_setup: bool = True,
 ) -> OpenedProject:
     """Starts the server unless one runs, and creates or updates the box of the project that we are in.
 
     `root` names the project's folder. Without `search_parents`, the project is the current folder itself.
     """
-    home, client = home_of(args), unchecked_client_of(args)
+    client, place = reach_project(args, root, search_parents=search_parents)
+    SettingsCheck(client, home_of(args), for_project=True).require()
+    try:
+        opened = follow_job(client, "/v1/projects", place | {"review": review, "run_setup": run_setup})
+    except DeskboxError as error:
+        if error.code != "not_found":
+            raise
+        message = f"{error} If the server is of an earlier release, run `deskbox shutdown` and try again."
+        raise DeskboxError(error.code, message) from None
+    box, folder = opened["box"], opened["folder"] and Path(opened["folder"])
+    notes, awaiting = opened["notes"], opened["awaiting_trust"]
+    if awaiting:
+        source = f"{opened['file']} changes" if opened["file"] else "With no deskbox.toml, the project changes"
+        notes.append(f"{source} {', '.join(awaiting)}, which does not apply until you run `deskbox trust`.")
+    return OpenedProject(client, box["id"], box["name"], folder, opened["cwd"], notes, awaiting)
+
+
+def reach_project(
+    args: Namespace, root: Path | None = None, *, search_parents: bool = True
+) -> tuple[RestClient, dict[str, Any]]:
+    """Starts the server unless one runs. Returns a client, and the fields that tell the server which project."""
+    home, client, cwd = home_of(args), unchecked_client_of(args), current_folder()
     if client.remote_url:
         raise DeskboxError("invalid_request", "A server at DESKBOX_URL cannot mount this folder. Pass --box.")
-    settings = load({"home": args.home, "root": root})
-    if root is None and not os.environ.get(OPTIONS["root"].variable, "").strip():
-        settings = dataclasses.replace(settings, root=None)  # config.toml's is the default box's, not a project's
-    folder, mounted = settings.root or Path.cwd(), workspace.default_workspace(settings)
-    review = settings.review if review is None else review
-    local_server.ensure_server(home, workspace.search_path_without(mounted))
-    SettingsCheck(client, home).require()
-    name, notes = own_box_name(folder), []
-    spec: dict[str, Any] = {"start_on_use": True, "labels": {"deskbox.project": folder.name[:200]}}
-    if mounted:
-        name += REVIEW_SUFFIX if review else ""
-        mount = {"source": str(workspace.logical_path(mounted)), "target": str(mounted), "review": review}
-        spec |= {"mounts": [mount], "workspace": str(mounted)}
-    else:
-        name += "-private"
-        reason = workspace.unsafe_reason(folder, settings)
-        notes.append(f"{folder} is not shared with the box, as {reason}. To share it, pass --root.")
-    # A template names its own user, and on Docker the box runs as the folder's owner without being asked to.
-    spec |= {"user": "user"} if settings.runtime == "namespaces" and not settings.template else {}
-    try:
-        info = client.call("POST", "/v1/boxes", spec | {"name": name, "containers": settings.containers})
-    except DeskboxError as error:
-        if error.code != "already_exists":
-            raise
-        # Any agent can create a box of any name, and could lie in wait for this project's work.
-        info = next(box for box in client.call("GET", "/v1/boxes")["boxes"] if name in (box["name"], box["id"]))
-        if info["made_by"] != "owner":
-            raise DeskboxError("already_exists", f"An agent made the box {name}. Run: deskbox rm {name}") from None
-        if settings.containers and not info["containers"]:
-            client.call("PUT", box_path(info["id"], "/containers"), {"enabled": True})
-    cwd = str(current_folder()) if mounted and current_folder().is_relative_to(mounted) else info["workspace"]
-    return OpenedProject(client, info["id"], name, mounted, cwd, notes, [])
+    given = root or value_of(OPTIONS["root"], os.environ)
+    root = Path(os.path.abspath(os.path.expanduser(given))) if given else None
+    shared = root or workspace.enclosing_project(cwd, home.path)
+    if not (shared or workspace.unsafe_reason(cwd, home.path)):
+        shared = cwd
+    with output.working("Starting the server"):
+        local_server.ensure_server(home, workspace.search_path_without(shared))
+    unsent = (*TOKEN_VARIABLES, "DESKBOX_TOKEN")
+    variables = {name: text for name, text in os.environ.items() if name.startswith("DESKBOX_") and name not in unsent}
+    place = {"cwd": str(workspace.logical_path(cwd)), "root": root and str(workspace.logical_path(root))}
+    return client, place | {"search_parents": search_parents, "variables": variables}
 
 
 def find(args: Namespace) -> ProjectBox:
     """Returns the box that `args.box` names, or else the one that works on the current folder, or else `default`."""
+    name = args.box or (project_box_name(args) if args.command in _RUNNING_COMMANDS else None)
     _start_server_for_project(args)
     client = client_of(args)
     boxes = _boxes(client)
-    if args.box is None:
+    if name is None:
         box_names = {box.name for box in boxes}
         for path in getattr(args, "paths", ()):
             if path in box_names and not os.path.lexists(path):
                 raise DeskboxError("invalid_request", f"{path!r} is a box, not a path. Name it with -b {path}.")
         if candidates := _nearest(boxes):
-            if len(candidates) > 1:
-                listed = ", ".join(box.name for box in candidates)
-                raise DeskboxError("invalid_request", f"Several boxes work on this folder: {listed}. Name one with -b.")
-            return candidates[0]
+            return _only(candidates)
+        if folder := _folder_with_settings(args):
+            raise _no_box_error(folder)
         _point_to_others(boxes)
-    name = args.box or "default"
+        name = "default"
     return next((box for box in boxes if name in (box.id, box.name)), ProjectBox(client, name, None, ()))
 
 
-def box_name(args: Namespace) -> str:
-    """Like `find`, for a command that is about a whole box. `default` is chosen unless the folder has one other box."""
+def box_name(args: Namespace, *, create: bool = False) -> str:
+    """Like `find`, for a command that is about a whole box. See `project_box_name` for `create`."""
     if args.box is not None:
         return str(args.box)
-    boxes = _boxes(client_of(args))
+    return project_box_name(args, create=create) or "default"
+
+
+def project_box_name(args: Namespace, *, create: bool = False) -> str | None:
+    """Returns the name of the project's box, or of the one box besides `default` that works on the current folder.
+
+    A project that has a deskbox.toml and no box gets one if `create` is set, or if the command runs something.
+    """
+    runs = args.command in _RUNNING_COMMANDS
+    with_settings = _folder_with_settings(args)
+    if with_settings and (runs or create):
+        reach_project(args)
+    else:
+        _start_server_for_project(args)
+    boxes = _boxes(unchecked_client_of(args))
     found = _nearest(boxes)
-    if len(found) != 1 or any(box.name == "default" and box.here == found[0].here for box in boxes):
-        return "default"
-    output.print_note(f"Using the box {found[0].name}, which works on this folder.")
-    return found[0].name
+    own = [box for box in found if box.is_projects]
+    if own or with_settings:
+        box = _only(own) if own else None
+        if (runs or (create and not box)) and _is_owners_own_server(args):
+            # The server finds the same box from here, unless a deskbox.toml on the way starts another project.
+            is_same = box and not (with_settings and box.here and box.here.source in with_settings.parents)
+            review = box.name.endswith(REVIEW_SUFFIX) if box and is_same else None
+            opened = open_project(args, review=review, run_setup=runs)
+            opened.print_notes()
+            return opened.name
+        if box is None:
+            raise _no_box_error(with_settings)
+    elif len(found) != 1 or found[0].name == "default":
+        return None
+    else:
+        box = found[0]
+    if not runs:
+        output.print_note(f"Using the box {box.name}, which works on this folder.")
+    return box.name
+
+
+def _only(candidates: Sequence[ProjectBox]) -> ProjectBox:
+    if len(candidates) > 1:
+        listed = ", ".join(box.name for box in candidates)
+        raise DeskboxError("invalid_request", f"Several boxes work on this folder: {listed}. Name one with -b.")
+    return candidates[0]
+
+
+def _no_box_error(folder: Path | None) -> DeskboxError:
+    message = f"The project {folder} has no box yet. Create it with `deskbox run`, or name another box with -b."
+    return DeskboxError("box_not_found", message)
+
+
+def _is_owners_own_server(args: Namespace) -> bool:
+    return bool(args.home) or not any(os.environ.get(name, "").strip() for name in ("DESKBOX_URL", "DESKBOX_TOKEN"))
+
+
+def _folder_with_settings(args: Namespace) -> Path | None:
+    folder = workspace.enclosing_project(current_folder(), home_of(args).path) if _is_owners_own_server(args) else None
+    return folder if folder and os.path.lexists(folder / PROJECT_FILE) else None
 
 
 def _boxes(client: RestClient) -> list[ProjectBox]:
     return [
-        ProjectBox(client, box["name"], box["id"], _folders(box)) for box in client.call("GET", "/v1/boxes")["boxes"]
+        ProjectBox(client, box["name"], box["id"], _folders(box), _kind(box))
+        for box in client.call("GET", "/v1/boxes")["boxes"]
     ]
+
+
+def _kind(box: dict[str, Any]) -> _Kind:
+    if box["labels"].keys() & workspace.SIDE_BOX_LABELS:
+        return "side"
+    return "owners" if box["made_by"] == "owner" else "other"
 
 
 def _start_server_for_project(args: Namespace) -> None:
@@ -202,7 +303,8 @@ def _start_server_for_project(args: Namespace) -> None:
     from ..box.projects.mounts import folders_mounted_in
 
     if holding := [folder for folder in folders_mounted_in(home) if current_folder().is_relative_to(folder)]:
-        local_server.ensure_server(home, workspace.search_path_without(min(holding)))
+        with output.working("Starting the server"):
+            local_server.ensure_server(home, workspace.search_path_without(min(holding)))
 
 
 def _point_to_others(boxes: Sequence[ProjectBox]) -> None:
@@ -222,19 +324,22 @@ def _point_to_others(boxes: Sequence[ProjectBox]) -> None:
 
 def _nearest(boxes: Sequence[ProjectBox]) -> list[ProjectBox]:
     """Returns the boxes of the innermost folder that holds the current one: the project's own, if it has any."""
-    holding = [(here.source, box) for box in boxes if (here := box.here)]
+    holding = [(here.source, box) for box in boxes if (here := box.here) and box.kind != "side"]
     if not holding:
-        return []
+        return [box for box in boxes if box.is_projects]
     source = max(source for source, _ in holding)
     candidates = [box for each, box in holding if each == source]
-    # The start of the name may be that of a symlink to the folder.
-    ending = "-" + own_box_name(source).rpartition("-")[2]
-    return [box for box in candidates if box.name.removesuffix(REVIEW_SUFFIX).endswith(ending)] or candidates
+    return [box for box in candidates if box.is_projects] or candidates
 
 
 def _folders(box: dict[str, Any]) -> list[SharedFolder]:
     found = (
-        SharedFolder(Path(os.path.realpath(mount["source"])), mount["target"] or mount["source"], mount["review"])
+        # A branch's copy has checkpoints, and so is compared and undone like a folder that is not under review.
+        SharedFolder(
+            Path(os.path.realpath(mount["source"])),
+            mount["target"] or mount["source"],
+            mount["review"] and not mount.get("branch"),
+        )
         for mount in box["mounts"]
         if not mount["read_only"]
     )

@@ -666,6 +666,39 @@ class ProcessOutput(ResponseModel):
     stderr: StreamPage
 
 
+class ProjectInfo(ResponseModel):
+    box: BoxInfo
+    folder: str | None
+    """The project's folder, or None if it is not safe to share."""
+    cwd: str
+    """The client's current folder as the box sees it, or else the box's workspace."""
+    file: str | None
+    """The project's file of settings, if it has one."""
+    awaiting_trust: list[str]
+    """The keys whose change does not apply until the owner trusts it."""
+    notes: list[str]
+    """What was done to the box, and what could not be."""
+
+
+class SettingChange(ResponseModel):
+    key: str
+    meaning: str
+    removed: list[str]
+    added: list[str]
+
+
+class ProjectTrust(ResponseModel):
+    folder: str
+    file: str | None
+    changes: list[SettingChange]
+    """How the file differs from the settings that are in force."""
+    left_out: list[str]
+    """What a devcontainer.json has that Deskbox does not use."""
+    digest: str
+    review_modes: list[bool]
+    """For each box that the project has, the `review` that opens it."""
+
+
 class ProtectedPaths(ResponseModel):
     paths: list[ProtectedPath]
     hide_paths: list[str]

@@ -12,8 +12,10 @@ from .rest import RestClient
 
 # Web projects use this name for their own ends, and a client finds its server without it.
 _BASE_PATH = OPTIONS["base_path"].variable
-# `deskbox mcp` applies these itself, to the project's box.
+# A client sends these when it opens a project, and they apply to that project's box.
 _OF_PROJECTS = OPTIONS["review"].variable, OPTIONS["containers"].variable
+# It sends these too, but to any other box they matter as the server's.
+_OF_IMAGES = OPTIONS["image"].variable, OPTIONS["template"].variable
 
 # Without one of these, a command in an existing box would reach further than its caller meant.
 _CONFINING = {
@@ -37,10 +39,14 @@ class Comparison:
 class SettingsCheck:
     """Compares this process's settings with a server's. `uses_default_box` adds the settings of that box alone."""
 
-    def __init__(self, rest: RestClient, home: Home, *, uses_default_box: bool = False) -> None:
+    def __init__(
+        self, rest: RestClient, home: Home, *, uses_default_box: bool = False, for_project: bool = False
+    ) -> None:
         self._rest, self._home = rest, home
         given = setting_variables(os.environ)
         for name in (_BASE_PATH,) if uses_default_box else (_BASE_PATH, *_OF_PROJECTS):
+            given.pop(name, None)
+        for name in _OF_IMAGES if for_project else ():
             given.pop(name, None)
         if rest.remote_url:  # this machine's addresses, tokens and proxy are not for another's server
             ours = (name for name in given if name.startswith("DESKBOX_") and name not in TOKEN_VARIABLES)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Iterable, Mapping
 from typing import Literal
 
 from ..auth import calls
-from ..auth.principal import Principal
+from ..auth.principal import OWNER, Principal
 from ..auth.tokens import Tokens
 from ..base.errors import DeskboxError
 from ..base.home import Home
@@ -40,6 +40,7 @@ from ..state.spec import DEFAULT_BOX, BoxSpec
 from ..state.template import Template
 from ..state.vault import Vault
 from ..timeline.recorder import Timeline
+from . import branch_settings
 from .admission import admit, require_shareable
 from .capacity import Capacity, Quotas
 from .default_box import DefaultBox
@@ -105,6 +106,7 @@ class BoxManager:
             tasks=self.tasks,
             clock=self.clock,
             before_change=self.snapshots.before_change,
+            on_reconfigured=functools.partial(branch_settings.pass_on, self._registry),
             keep_work=functools.partial(unapplied.keep, self.snapshots),
         )
         self._provisioner = Provisioner(self.runtimes, self.images, self.tasks, self._box_factory)
@@ -268,6 +270,27 @@ class BoxManager:
         if snapshot := self.snapshots.all.get(record.snapshot or ""):
             return snapshot.image_id
         return await self._provisioner.image_for(record, report, rebuild=rebuild)
+
+    async def prepare_image(self, spec: BoxSpec, report: Report) -> BoxRecord:
+        """Pulls and builds what a box of the owner's needs, with progress. Returns the record that it would have."""
+        record = self._resolver.owner_record(spec)
+        if not record.snapshot:
+            await self._provisioner.image_for(record, report)
+        return record
+
+    async def rename(self, box: Box, name: str, labels: Mapping[str, str]) -> None:
+        """Gives a box of the owner's another name and other labels."""
+
+        async def rename() -> None:
+            self._require_free_name(OWNER, name)
+            spec = box.record.spec.model_copy(update={"name": name, "labels": dict(labels)})
+            renamed = dataclasses.replace(box.record, name=name, spec=spec)
+            await self.store.save(renamed)
+            self._registry.remove(box)
+            box.record = renamed
+            self._registry.add(box)
+
+        await box.exclusively(rename)
 
     async def change_state(self, principal: Principal, reference: str | None, action: Action) -> Box:
         box = self.get(principal, reference)

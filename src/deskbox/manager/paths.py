@@ -12,7 +12,7 @@ from ..projects.git.command import Git, GitError
 from ..projects.mounted import in_thread
 from ..projects.protection.patterns import Patterns
 from ..projects.protection.protections import Protection
-from ..state.spec import MAX_PATH_PATTERNS, Documented, PathPatterns, StrictModel
+from ..state.spec import MAX_PATH_PATTERNS, BoxSpec, Documented, PathPatterns, StrictModel
 from .leases import resume_if_lapsed
 
 
@@ -106,6 +106,19 @@ def _lists(box: Box, change: PathChange) -> dict[str, list[str]]:
         ):
             raise DeskboxError("invalid_request", f"{path} is shared by the pattern {shared}. Hide that one first.")
     return {"hide_paths": hide, "share_paths": share}
+
+
+async def require_no_loss(box: Box, new: BoxSpec) -> None:
+    """Raises `in_use` if the box would lose work by taking the path patterns of this spec."""
+    old = box.record.spec
+
+    def missing(patterns: Sequence[str], among: Sequence[str]) -> list[str]:
+        return [pattern for pattern in patterns if pattern not in among]
+
+    hide = missing(new.hide_paths, old.hide_paths) + missing(old.share_paths, new.share_paths)
+    unhide = missing(old.hide_paths, new.hide_paths) + missing(new.share_paths, old.share_paths)
+    if (hide or unhide) and await box.folders.open():
+        await _refuse_to_drop_work(box, hide, unhide)
 
 
 async def _refuse_to_drop_work(box: Box, hide: Sequence[str], unhide: Sequence[str]) -> None:

@@ -13,6 +13,7 @@ from ..api.rest import (
     images,
     network,
     ports,
+    projects,
     review,
     secrets,
     server,
@@ -32,6 +33,7 @@ from ..api.routing.application import RestApp
 from ..base.lazy import Lazy
 from ..compat.smyth.container import Container, buffer_of, build_router, is_container
 from ..manager.manager import BoxManager
+from ..manager.projects.projects import Projects
 
 # FastAPI tries routes in order, so the most used come first.
 _ABILITIES = browser, shell, files, code, terminal, attach, live_view, cdp, desktop, ports, ssh
@@ -45,13 +47,14 @@ def build_rest_app(
 ) -> RestApp:
     app = RestApp(Lazy(".lazy_routes", __package__))
     app.state.boxes = manager
+    app.state.projects = Projects(manager)
     app.state.accounts = accounts
     app.state.shut_down = shut_down
     app.state.attach_hooks = attach.AttachHooks(is_disposable=is_container, read_agent_buffer=buffer_of)
     app.include_router(boxes.router)
     for feature in (*_ABILITIES, *_BOX_MANAGEMENT):
         app.include_box_router(feature.per_box)
-    for router in (boxes.leases, images.router, templates.router, build_router(container)):
+    for router in (boxes.leases, images.router, templates.router, projects.router, build_router(container)):
         app.include_router(router)
     for feature in (*_SERVER_WIDE, *_DASHBOARD, server):
         app.include_router(feature.router)

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from deskbox.cli.project import own_box_name
+from deskbox.base.workspace import own_box_name
 
 from ...support.cli import stdout_of
 from ...support.git import git

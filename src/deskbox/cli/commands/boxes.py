@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,12 +10,15 @@ from pathlib import Path
 from ...base.errors import DeskboxError
 from ...base.workspace import logical_path
 from ...client.rest import box_path, quote_segment
-from .. import output
-from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, names, positive_number, repeated
+from .. import output, project
+from ..arguments import RUNTIME, CommandSet, argument, flag, key_values, positive_number, repeated
 from ..connection import client_of, run_job
 from .paths import pattern_for
 
-_BOXES = names("BOX")
+_BOXES = (
+    argument("names", nargs="*", metavar="BOX", help="Default: the box that works on the current folder."),
+    repeated("-b", "--box", dest="more_names", default=[], metavar="BOX", help="Another way to name a box."),
+)
 
 commands = CommandSet()
 
@@ -74,17 +78,18 @@ def create(args: Namespace) -> None:
     output.print_result(args, box, box["name"])
 
 
-@commands.command("inspect", "box")
+@commands.command("inspect", project.OPTIONAL_BOX)
 def inspect(args: Namespace) -> None:
-    output.print_json(client_of(args).call("GET", box_path(args.box)))
+    output.print_json(client_of(args).call("GET", box_path(project.box_name(args))))
 
 
-@commands.command("start", _BOXES)
-@commands.command("stop", _BOXES)
-@commands.command("pause", _BOXES)
-@commands.command("resume", _BOXES)
-@commands.command("rm", flag("--discard", help="Delete a box even if it has changes that were not applied."), _BOXES)
+@commands.command("start", *_BOXES)
+@commands.command("stop", *_BOXES)
+@commands.command("pause", *_BOXES)
+@commands.command("resume", *_BOXES)
+@commands.command("rm", flag("--discard", help="Delete a box even if it has changes that were not applied."), *_BOXES)
 def change_state(args: Namespace) -> int:
+    _choose_boxes(args)
     client = client_of(args)
 
     def change(name: str) -> tuple[object, str]:
@@ -98,9 +103,10 @@ def change_state(args: Namespace) -> int:
     return output.act_on_each(args, "boxes", change)
 
 
-@commands.command("share", _BOXES)
-@commands.command("unshare", _BOXES)
+@commands.command("share", *_BOXES)
+@commands.command("unshare", *_BOXES)
 def set_shared(args: Namespace) -> int:
+    _choose_boxes(args)
     client = client_of(args)
 
     def change(name: str) -> tuple[object, str]:
@@ -110,37 +116,56 @@ def set_shared(args: Namespace) -> int:
     return output.act_on_each(args, "boxes", change)
 
 
-@commands.command("containers", argument("setting", choices=("on", "off"), metavar="on|off"), "box")
+def _choose_boxes(args: Namespace) -> None:
+    """Fills in `args.names`. Unlike a command that only reads or runs, these do not fall back on `default`."""
+    args.names += args.more_names
+    if args.names:
+        return
+    if (name := project.project_box_name(args)) is None:
+        raise DeskboxError("invalid_request", "No box works on this folder. Name one: `deskbox ls` lists them.")
+    if args.command == "rm" and sys.stdin.isatty() and not output.confirm(f"Delete {name} and its own files?"):
+        raise DeskboxError("invalid_request", "Nothing was deleted.")
+    args.names = [name]
+
+
+@commands.command("containers", argument("setting", choices=("on", "off"), metavar="on|off"), project.OPTIONAL_BOX)
 def set_containers(args: Namespace) -> None:
-    box = client_of(args).call("PUT", box_path(args.box, "/containers"), {"enabled": args.setting == "on"})
+    path = box_path(project.box_name(args, create=True), "/containers")
+    box = client_of(args).call("PUT", path, {"enabled": args.setting == "on"})
     output.print_result(args, box, f"{box['name']} has containers {args.setting}")
 
 
 @commands.command(
     "mount",
-    "box",
+    *project.LEADING_BOX,
     argument("mounts", nargs="+", metavar="SOURCE[:TARGET][:ro|:review]"),
     flag("--workspace", help="Work in the first of these folders from now on."),
 )
 def mount(args: Namespace) -> None:
-    mounts = [parse_mount(text) for text in args.mounts]
+    mounts = [parse_mount(text) for text in project.split_leading_box(args, args.mounts, _is_path)]
     change = {"add": mounts, "workspace": mounts[0]["target"] if args.workspace else None}
     _change_mounts(args, change, f"mounts {', '.join(str(each['target']) for each in mounts)}")
 
 
 @commands.command(
     "unmount",
-    "box",
+    *project.LEADING_BOX,
     argument("targets", nargs="+", metavar="TARGET", help="Where the box sees the mount."),
     flag("--discard", help="Discard the changes that wait for review there. A snapshot keeps them."),
 )
 def unmount(args: Namespace) -> None:
-    targets = list(map(_absolute, args.targets))
+    targets = list(map(_absolute, project.split_leading_box(args, args.targets, _is_path)))
     _change_mounts(args, {"remove": targets, "discard": args.discard}, f"no longer mounts {', '.join(targets)}")
 
 
+def _is_path(text: str) -> bool:
+    """No box has such a name."""
+    return any(mark in text for mark in "/.:~")
+
+
 def _change_mounts(args: Namespace, change: Mapping[str, object], outcome: str) -> None:
-    result = client_of(args).call("PATCH", box_path(args.box, "/mounts"), change)
+    path = box_path(project.box_name(args, create=True), "/mounts")
+    result = client_of(args).call("PATCH", path, change)
     restart = ", and was restarted" if result["restarted"] else ""
     output.print_result(args, result, f"{result['box']['name']} {outcome}{restart}")
     for note in [] if args.json else result["notes"]:

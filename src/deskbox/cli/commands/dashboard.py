@@ -8,23 +8,22 @@ from subprocess import DEVNULL, Popen
 
 from ...base.errors import DeskboxError
 from ...client.rest import RestClient, box_path
-from .. import output
+from .. import output, project
 from ..arguments import CommandSet, argument, flag
 from ..connection import client_of, user_name
 
 commands = CommandSet()
 
 
-@commands.command(
-    "open", argument("box", nargs="?", help="Go straight to this box."), flag("--print", help="Only print the link.")
-)
+@commands.command("open", project.OPTIONAL_BOX, flag("--print", help="Only print the link."))
 def open_dashboard(args: Namespace) -> None:
-    _show_view(args, f"/boxes/{client_of(args).call('GET', box_path(args.box))['name']}" if args.box else "/")
+    box = args.box or project.project_box_name(args, create=True)
+    _show_view(args, f"/boxes/{client_of(args).call('GET', box_path(box))['name']}" if box else "/")
 
 
 def _add_box_or_accounts(parser: ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
-    group.add_argument("-b", "--box", default="default")
+    group.add_argument("-b", "--box", help="Default: the box that works on the current folder, or default.")
     group.add_argument("--accounts", action="store_true", help="Use the accounts box. URLs default to its web apps.")
 
 
@@ -35,6 +34,8 @@ def _add_box_or_accounts(parser: ArgumentParser) -> None:
     flag("--print", help="Only print the link to the browser."),
 )
 def login(args: Namespace) -> None:
+    if not args.accounts:
+        args.box = project.box_name(args)
     client = client_of(args)
     if args.accounts:
         _start_accounts_box(client, args)

@@ -15,8 +15,8 @@ from ...base.errors import DeskboxError
 from ...client.rest import RestClient, box_path
 from ...guest.shared import archive, names
 from ...guest.shared.protocol import GuestError
-from .. import output, transfer
-from ..arguments import CommandSet
+from .. import output, project, transfer
+from ..arguments import CommandSet, argument
 from ..connection import client_of
 
 _BOX_AND_PATH = re.compile(r"(?P<box>[\w-]*):(?P<path>.*)", re.DOTALL)
@@ -24,18 +24,21 @@ _BOX_AND_PATH = re.compile(r"(?P<box>[\w-]*):(?P<path>.*)", re.DOTALL)
 commands = CommandSet()
 
 
-@commands.command("cp", "source", "target")
+@commands.command(
+    "cp",
+    "source",
+    "target",
+    argument("-b", "--box", help="The box of a side that is written :PATH. Default: the project's."),
+)
 def copy(args: Namespace) -> None:
     source, target = _BOX_AND_PATH.fullmatch(args.source), _BOX_AND_PATH.fullmatch(args.target)
     try:
         if target and not source:
-            result = _upload(
-                client_of(args), args.source, target["box"] or "default", names.spell_typed(target["path"] or ".")
-            )
+            box = target["box"] or project.box_name(args, create=True)
+            result = _upload(client_of(args), args.source, box, names.spell_typed(target["path"] or "."))
         elif source and not target:
-            result = _download(
-                client_of(args), source["box"] or "default", names.spell_typed(source["path"] or "."), args.target
-            )
+            box = source["box"] or project.box_name(args)
+            result = _download(client_of(args), box, names.spell_typed(source["path"] or "."), args.target)
         else:
             message = "Write exactly one side as BOX:PATH, as in: deskbox cp notes.txt default:"
             raise DeskboxError("invalid_request", message)

@@ -70,7 +70,7 @@ def set_ssh_agent(args: Namespace) -> None:
 
 
 def _call(args: Namespace, method: str, route: str, body: object = None, **query: object) -> Any:
-    args.box = project.box_name(args)
+    args.box = project.box_name(args, create=True)
     return client_of(args).call(method, box_path(args.box, route), body, **query)
 
 

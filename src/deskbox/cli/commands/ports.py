@@ -1,13 +1,14 @@
 """`forward`."""
 
 import contextlib
+import re
 import socket
 import sys
 from argparse import Namespace
 
 from ...base.errors import DeskboxError
 from ...client.rest import box_path
-from .. import output
+from .. import output, project
 from ..arguments import CommandSet, argument
 from ..connection import client_of
 
@@ -18,14 +19,17 @@ commands = CommandSet()
 
 
 @commands.command(
-    "forward", "box", argument("ports", nargs="+", metavar="[LOCAL:]PORT", help="PORT may be vnc, for the desktop.")
+    "forward",
+    *project.LEADING_BOX,
+    argument("ports", nargs="+", metavar="[LOCAL:]PORT", help="PORT may be vnc, for the desktop."),
 )
 def forward(args: Namespace) -> None:
     from .. import forwarding
 
-    mappings = [parse_mapping(text) for text in args.ports]
+    mappings = [parse_mapping(text) for text in project.split_leading_box(args, args.ports, _is_mapping)]
+    name = project.box_name(args)
     client = client_of(args)
-    box = client.call("GET", box_path(args.box))
+    box = client.call("GET", box_path(name))
     with contextlib.ExitStack() as stack:
         listeners = {stack.enter_context(_listen(local, port)): port for local, port in mappings}
         forwards = [{"local": listener.getsockname()[1], "port": port} for listener, port in listeners.items()]
@@ -33,6 +37,10 @@ def forward(args: Namespace) -> None:
         output.print_result(args, {"forwards": forwards}, "\n".join([*lines, "Ctrl+C ends it."]))
         sys.stdout.flush()
         forwarding.run(client, box["id"], listeners)
+
+
+def _is_mapping(text: str) -> bool:
+    return bool(re.fullmatch(r".*:.*|\d{1,5}|vnc", text))
 
 
 def parse_mapping(text: str) -> tuple[int, int | str]:

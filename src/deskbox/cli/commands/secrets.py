@@ -10,7 +10,7 @@ from typing import Any
 from ...base import settings, workspace
 from ...base.errors import DeskboxError
 from ...client.rest import quote_segment
-from .. import output
+from .. import output, project
 from ..arguments import CommandSet, argument, flag, names, repeated
 from ..connection import client_of
 
@@ -31,15 +31,18 @@ actions = commands.group("secret")
     repeated(
         "-e", "--env", metavar="VARIABLE", help="Its placeholder's environment variable. Default: name in capitals."
     ),
-    repeated("-b", "--box", help="A box that gets it; * is all that you create. Default: default."),
+    repeated("-b", "--box", help="A box that gets it; * is all that you create. Default: the project's, or default."),
     repeated("--header", metavar="NAME", help="Put it in this header only."),
     argument("--username", help="The user name that git signs in with."),
     flag("--stdin", help="For github, read the value instead of looking for it."),
 )
 def add(args: Namespace) -> None:
+    here = None if args.box else project.project_box_name(args, create=True)
     body = {"hosts": args.host, "env": args.env, "boxes": args.box, "headers": args.header, "username": args.username}
     secrets = client_of(args).call("GET", "/v1/secrets")["secrets"]
     existing = next((secret for secret in secrets if secret["name"] == args.name), None)
+    if here:
+        body["boxes"] = [*(existing["boxes"] if existing else ()), here]
     is_github = args.name == "github"
     if is_github and not existing:
         env_vars = [*_GITHUB_ENV_VARS, "GH_ENTERPRISE_TOKEN"] if args.host else _GITHUB_ENV_VARS

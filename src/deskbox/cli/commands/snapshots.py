@@ -23,8 +23,15 @@ def take(args: Namespace) -> None:
     output.print_result(args, snapshot, snapshot["id"])
 
 
-@actions.action("ls", "List the snapshots, or one box's.", argument("box", nargs="?"))
+@actions.action(
+    "ls",
+    "List a box's snapshots. Outside a project, the default is every box's.",
+    project.OPTIONAL_BOX,
+    flag("--all", help="List every box's, also in a project."),
+)
 def list_snapshots(args: Namespace) -> None:
+    if not (args.box or args.all):
+        args.box = project.project_box_name(args)
     path = box_path(args.box, "/snapshots") if args.box else "/v1/snapshots"
     listing = client_of(args).call("GET", path, all=not args.box)
     rows = []
@@ -71,8 +78,11 @@ def define_template(args: Namespace) -> None:
     output.print_result(args, template, template["name"])
 
 
-@commands.command("rollback", "box", "snapshot", flag("--no-keep", help="Take no snapshot of what is discarded."))
+@commands.command(
+    "rollback", project.OPTIONAL_BOX, "snapshot", flag("--no-keep", help="Take no snapshot of what is discarded.")
+)
 def roll_back(args: Namespace) -> None:
+    args.box = project.box_name(args)
     body = {"snapshot": args.snapshot, "keep": not args.no_keep}
     result = client_of(args).call("POST", box_path(args.box, "/rollback"), body)
     output.print_left_out(result["left_out"])
@@ -82,12 +92,13 @@ def roll_back(args: Namespace) -> None:
 
 @commands.command(
     "fork",
-    "box",
+    project.OPTIONAL_BOX,
     argument("-n", "--count", type=int, default=1, metavar="N"),
     argument("--snapshot", help="Fork from this snapshot. Default: the box as it is now."),
     argument("--lifetime", type=float, metavar="SECONDS", help="Delete the forks after this long."),
 )
 def fork(args: Namespace) -> None:
+    args.box = project.box_name(args)
     body = {"count": args.count, "snapshot": args.snapshot, "lifetime_seconds": args.lifetime}
     result = client_of(args).call("POST", box_path(args.box, "/fork"), body)
     output.print_left_out(result["left_out"])

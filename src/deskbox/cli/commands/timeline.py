@@ -28,8 +28,8 @@ def log(args: Namespace) -> None:
     if args.list:
         _list_timelines(args)
         return
-    client = client_of(args)
     box = project.box_name(args)
+    client = client_of(args)
     has_reported_dropped = False
     query: dict[str, int] = {"after": 0, "limit": _PAGE_SIZE} if args.last is None else {"limit": args.last}
     while True:

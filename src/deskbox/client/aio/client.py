@@ -10,6 +10,7 @@ from .accounts import AsyncAccounts, AsyncAndroid, AsyncOutlook, AsyncSends, Asy
 from .box import CAPACITY_TIMEOUT, LEASE_SECONDS, AsyncBox
 from .connection import DEFAULT_TIMEOUT, AsyncConnection
 from .images import AsyncImages, AsyncVolumes
+from .projects import AsyncProjects
 from .resource import SLOW_CALL_TIMEOUT, AsyncBaseClient, AsyncResource
 from .secrets import AsyncSecrets
 from .snapshots import AsyncSnapshots
@@ -42,6 +43,7 @@ class AsyncClient(AsyncBaseClient):
         connection = AsyncConnection(Endpoint(url, token, home, start_server=start_server), timeout)
         super().__init__(connection)
         self.boxes = AsyncBoxes(self)
+        self.projects = AsyncProjects(connection)
         self.images = AsyncImages(connection)
         self.templates = AsyncTemplates(connection)
         self.volumes = AsyncVolumes(connection)

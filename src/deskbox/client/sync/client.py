@@ -11,6 +11,7 @@ from .accounts import Accounts, Android, Outlook, Sends, WhatsApp
 from .box import CAPACITY_TIMEOUT, LEASE_SECONDS, Box
 from .connection import DEFAULT_TIMEOUT, Connection
 from .images import Images, Volumes
+from .projects import Projects
 from .resource import SLOW_CALL_TIMEOUT, BaseClient, Resource
 from .secrets import Secrets
 from .snapshots import Snapshots
@@ -43,6 +44,7 @@ class Client(BaseClient):
         connection = Connection(Endpoint(url, token, home, start_server=start_server), timeout)
         super().__init__(connection)
         self.boxes = Boxes(self)
+        self.projects = Projects(connection)
         self.images = Images(connection)
         self.templates = Templates(connection)
         self.volumes = Volumes(connection)

@@ -1,0 +1,1 @@
+"""Projects: a folder of the person's, its settings, and the lasting box that follows them."""

@@ -1,0 +1,284 @@
+"""Opening a project, and trusting its settings."""
+
+import asyncio
+import collections
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from ...auth.principal import Principal
+from ...base.errors import DeskboxError
+from ...base.phrases import abbreviate
+from ...base.settings import OPTIONS
+from ...base.workspace import PROJECT_FILE, is_own_box
+from ...box import info
+from ...box.box import Box
+from ...runtimes import Progress, Report
+from ...snapshots.unapplied import with_unapplied_work
+from ...state.spec import BoxSpec, Documented, Label
+from ...state.template import Template
+from ..manager import BoxManager
+from . import creation, files, trust
+from .location import Location, ProjectPlace, locate, owners_boxes
+from .settings import ProjectSettings
+from .state import ProjectState, States
+from .trust import Policy
+from .update import Update, is_working, waiting_note
+
+_CAUSED_BY_SETTINGS = ("invalid_request", "unsupported", "image_not_found", "template_not_found", "setup_failed")
+_CONFINING_KEYS = {"network", "allow", "host_ports", "hide_paths", "limits"}
+
+
+class OpenProject(ProjectPlace):
+    review: bool | None = None
+    """Open the box whose changes wait for review. Default: the client's setting. The project's can only turn it on."""
+    run_setup: bool = True
+    """If false, a new setup and new services wait for a later call."""
+
+
+class TrustProject(ProjectPlace):
+    digest: Label
+    """The digest of the settings that the owner was shown."""
+
+
+class ProjectInfo(Documented):
+    box: info.BoxInfo
+    folder: str | None
+    """The project's folder, or None if it is not safe to share."""
+    cwd: str
+    """The client's current folder as the box sees it, or else the box's workspace."""
+    file: str | None
+    """The project's file of settings, if it has one."""
+    awaiting_trust: list[str]
+    """The keys whose change does not apply until the owner trusts it."""
+    notes: list[str]
+    """What was done to the box, and what could not be."""
+
+
+class ProjectTrust(Documented):
+    folder: str
+    file: str | None
+    changes: list[trust.SettingChange]
+    """How the file differs from the settings that are in force."""
+    left_out: list[str]
+    """What a devcontainer.json has that Deskbox does not use."""
+    digest: str
+    review_modes: list[bool]
+    """For each box that the project has, the `review` that opens it."""
+
+
+@dataclasses.dataclass
+class _Project:
+    location: Location
+    file: files.SettingsFile
+    state: ProjectState
+    stored: ProjectState | None
+
+    @property
+    def wanted(self) -> ProjectSettings:
+        return self.file.settings or self.state.in_force
+
+
+class Projects:
+    def __init__(self, boxes: BoxManager) -> None:
+        self._boxes = boxes
+        self._locks: dict[Path, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+
+    @property
+    def _states(self) -> States:
+        return States(self._boxes.settings.home)
+
+    async def open(self, by: Principal, request: OpenProject, report: Report) -> ProjectInfo:
+        """Creates the project's box, or brings it up to date with the settings."""
+        by.require_owner("open a project")
+        location = locate(self._boxes, request)
+        if self._locks[location.folder].locked():
+            report(Progress("waiting for another command to prepare the project's box"))
+        async with self._locks[location.folder]:
+            project = await self._read(location)
+            notes = self._first_notes(project)
+            self._save(project)
+            try:
+                box = await self._box_for(by, project, request, notes, report)
+            except DeskboxError as error:
+                if project.state.in_force == ProjectSettings() or error.code not in _CAUSED_BY_SETTINGS:
+                    raise
+                advice = f"If the project's settings cause this, change {PROJECT_FILE} and run `deskbox trust`."
+                raise DeskboxError(error.code, f"{error.message}\n{advice}") from None
+        return ProjectInfo(
+            box=info.describe(box),
+            folder=None if location.unsafe_reason else str(location.target),
+            cwd=_in_box(box, location.cwd),
+            file=project.file.name,
+            awaiting_trust=self._policy(project).awaiting(project.state.in_force, project.wanted),
+            notes=notes,
+        )
+
+    async def describe(self, by: Principal, place: ProjectPlace) -> ProjectTrust:
+        by.require_owner("read a project's settings")
+        return self._describe(await self._read(self._locate_shared(place)))
+
+    async def trust(self, by: Principal, request: TrustProject) -> ProjectTrust:
+        """Puts the settings in force as they are written, and returns what that changed. `open` applies them."""
+        by.require_owner("trust a project's settings")
+        location = self._locate_shared(request)
+        async with self._locks[location.folder]:
+            project = await self._read(location)
+            result = self._describe(project)
+            if result.digest != request.digest:
+                message = "The project's settings changed after they were shown. Run `deskbox trust` again."
+                raise DeskboxError("file_changed", message)
+            if project.wanted.template:
+                self._boxes.templates.get(project.wanted.template)
+            project.state.trusted = project.state.in_force = project.wanted
+            self._save(project)
+        if result.changes:
+            notice = f"trusted the project's {', '.join(change.key for change in result.changes)}"
+            for box in filter(None, (location.find_box(self._boxes, review) for review in (False, True))):
+                self._boxes.timeline.record(box.record, by, "project", notice=notice)
+        return result
+
+    def _locate_shared(self, place: ProjectPlace) -> Location:
+        location = locate(self._boxes, place)
+        if reason := location.unsafe_reason:
+            message = f"{location.folder} is not a project, as {reason}. Go to the project's folder, or pass --root."
+            raise DeskboxError("invalid_request", message)
+        return location
+
+    def _describe(self, project: _Project) -> ProjectTrust:
+        return ProjectTrust(
+            folder=str(project.location.target),
+            file=project.file.name,
+            changes=self._policy(project).changes(project.state.in_force, project.wanted),
+            left_out=project.file.left_out,
+            digest=trust.digest_of(project.wanted),
+            review_modes=[review for review in (False, True) if project.location.find_box(self._boxes, review)],
+        )
+
+    async def _read(self, location: Location) -> _Project:
+        """Returns the project with the settings that are now in force. It saves nothing."""
+        if location.unsafe_reason:
+            file, stored = files.SettingsFile(), self._states.load(location.folder)
+            return _Project(location, file, _copy(stored) or ProjectState(folder=str(location.folder)), stored)
+
+        specs = [box.record.spec for box in owners_boxes(self._boxes)]
+
+        def read() -> _Project:
+            stored = self._states.load(location.folder)
+            state = _copy(stored) or ProjectState(folder=str(location.folder))
+            project = _Project(location, files.read(location.folder, self._boxes.settings.runtime), state, stored)
+            policy = self._policy(project)
+            # Starting from what was trusted keeps an earlier tightening within settings that the server got since.
+            earlier = [state.in_force] if stored else self._inherited(location.folder, specs)
+            state.in_force = functools.reduce(policy.tightened, [*earlier, project.wanted], state.trusted)
+            return project
+
+        return await asyncio.to_thread(read)
+
+    def _inherited(self, folder: Path, specs: Sequence[BoxSpec]) -> list[ProjectSettings]:
+        """A box could make a subfolder look like a project of its own, so that starts with the outer one's limits."""
+        found: list[ProjectSettings] = []
+        for parent in folder.parents:
+            outer = [state.in_force] if (state := self._states.load(parent)) else []
+            outer += (
+                ProjectSettings(**spec.model_dump(include=_CONFINING_KEYS))
+                for spec in specs
+                if spec.mounts and is_own_box(spec.name or "", parent)
+            )
+            found += (trust.for_subfolder(each, PurePosixPath(folder.relative_to(parent))) for each in outer)
+        return found
+
+    def _policy(self, project: _Project, template: Template | None = None) -> Policy:
+        if template is None:
+            settings, client = project.state.trusted, project.location.settings
+            default = None if settings.image else client.template or self._boxes.settings.template
+            template = self._boxes.templates.all.get(settings.template or default or "", Template())
+        return Policy(self._boxes.defaults, template, str(project.location.folder))
+
+    def _save(self, project: _Project) -> None:
+        if project.state != project.stored:
+            self._states.save(project.state)
+            project.stored = _copy(project.state)
+
+    def _first_notes(self, project: _Project) -> list[str]:
+        location, file = project.location, project.file
+        if reason := location.unsafe_reason:
+            return [f"{location.folder} is not shared with the box, as {reason}. To share it, pass --root."]
+        seen = hashlib.sha256(ascii(file).encode()).hexdigest()
+        if seen == project.state.seen:
+            return []
+        project.state.seen, notes = seen, []
+        if file.left_out:
+            notes.append(f"Of {file.name}, Deskbox does not use: {'; '.join(file.left_out[:30])}.")
+        if public := list(trust.public_only_names(project.state.in_force, project.wanted).values()):
+            notes.append(f"Until you run `deskbox trust`, {abbreviate(public)} can have only public addresses.")
+        return notes
+
+    async def _box_for(
+        self, by: Principal, project: _Project, request: OpenProject, notes: list[str], report: Report
+    ) -> Box:
+        location, state, client = project.location, project.state, project.location.settings
+        wanted = ProjectSettings() if location.unsafe_reason else state.in_force
+        review = wanted.review or (client.review if request.review is None else request.review)
+        is_given = client.containers or OPTIONS["containers"].variable in request.variables
+        containers = client.containers if is_given else None
+        base, base_notes = creation.base_of(wanted, client, request.variables)
+        notes += base_notes
+        maker = creation.Creation(self._boxes, by, location.folder, base, wanted, containers, report)
+
+        def update_of(box: Box, applied: ProjectSettings) -> Update:
+            def save(applied: ProjectSettings) -> None:
+                if state.boxes.get(box.record.id) != applied:
+                    existing = {each.record.id for each in self._boxes.list(by)}
+                    state.boxes = {key: value for key, value in state.boxes.items() if key in existing}
+                    state.boxes[box.record.id] = applied
+                    self._save(project)
+
+            save(applied)
+            policy = self._policy(project, box.record.template)
+            return Update(self._boxes, by, box, policy, applied, wanted, state.trusted, save, notes)
+
+        if box := location.find_box(self._boxes, review):
+            update = update_of(box, state.boxes.get(box.record.id, creation.NOTHING_APPLIED))
+        else:
+            update = update_of(*await maker.create(creation.new_spec(location, review)))
+        await update.apply_live()
+        runs_commands = request.run_setup
+        outdated = creation.outdated_keys(box, base, update.applied) if box else []
+        if box and outdated:
+            if obstacle := await _obstacle_to_replacing(box, outdated):
+                notes.append(obstacle)
+                runs_commands = False  # they may be written for the other image
+            else:
+                update = update_of(*await maker.replace(box, update.applied))
+                notes.append(
+                    f"The project has a new box, as its {' and '.join(outdated)} changed. The old one's own files are "
+                    f"in box {box.name}. Take what you need with `deskbox cp`, and run `deskbox rm {box.name}`."
+                )
+        elif box:
+            update.mark_applied(*creation.BASE_KEYS)
+        if not runs_commands:
+            update.wanted = wanted.model_copy(update=update.applied.model_dump(include={"setup", "services"}))
+        await update.apply_rest(containers, report)
+        return update.box
+
+
+async def _obstacle_to_replacing(box: Box, keys: list[str]) -> str | None:
+    if await is_working(box):
+        return waiting_note(box, keys)
+    if await with_unapplied_work(box, box.record.spec.mounts):
+        problem = f"The new {' and '.join(keys)} needs a new box, and changes wait for review in {box.name}."
+        return f"{problem} Run `deskbox apply` or `deskbox discard` first."
+    return None
+
+
+def _copy(state: ProjectState | None) -> ProjectState | None:
+    return state and state.model_copy(update={"boxes": dict(state.boxes)})
+
+
+def _in_box(box: Box, cwd: Path) -> str:
+    holding = (mount for mount in box.record.spec.mounts if cwd.is_relative_to(mount.source))
+    mount = max(holding, key=lambda mount: mount.source, default=None)
+    return str(Path(mount.target or mount.source, cwd.relative_to(mount.source))) if mount else box.workspace
