@@ -50,8 +50,6 @@ async def ensure(person: Person, home: BoxHome, given: Given, report: Report) ->
     """Sets `given.program` to a path in the box that starts the agent. Returns notes for the person."""
     agent, launcher = person.agent, f".local/bin/{person.agent.command}"
     programs = await asyncio.to_thread(_on_machine, person)
-    if programs:
-        report(Progress(f"getting your {agent.title} ready"))
     paths = [await _path_in_box(program, home) for program in programs]
     source = ascii((programs, paths))
     if given.program_source == source and given.program and await home.describe(given.program):

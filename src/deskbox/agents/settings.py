@@ -6,6 +6,8 @@ import json
 from collections.abc import Mapping
 
 from ..abilities.files import filesystem
+from ..base import client_rules
+from ..base.home import Home
 from ..projects.protection.redaction import redact
 from . import documents
 from .box_home import BoxHome, Given
@@ -51,6 +53,8 @@ def _from_person(person: Person, home: BoxHome, path: str, rules: SettingsFile) 
     """Returns what comes along of the person's file, and the names of the settings whose credentials do not."""
     if (whole := person.document(path)) is None:
         return None, []
+    # `deskbox connect` may have turned off the agent's own tools on the machine. In a box they are the ones to use.
+    whole = client_rules.without_rules(Home(home.scope.box.settings.home), person.locate(path), whole)
     document = copy.deepcopy({key: whole[key] for key in whole if rules.only is None or key in rules.only})
     own_variables = [[rules.variables, name] for name in person.agent.variables] if rules.variables else []
     for keys in (*rules.drop, *own_variables):

@@ -24,6 +24,13 @@ class AccountInfo(ResponseModel):
     """The recipients that the account may send to. Null if it may send to anyone."""
 
 
+class AgentInfo(ResponseModel):
+    name: str
+    title: str
+    variables: list[str]
+    """The environment variables to send when preparing it."""
+
+
 class AndroidDevice(ResponseModel):
     serial: str
     state: str
@@ -413,6 +420,15 @@ class ImageInfo(ResponseModel):
     """Layers that several images share are counted in each."""
     created_at: float
     boxes: list[str]
+
+
+class Launch(ResponseModel):
+    argv: list[str]
+    env: dict[str, str]
+    """It has placeholders, and no key."""
+    notes: list[str]
+    needs_sign_in: bool
+    """Whether the agent has neither an API key nor a valid sign-in."""
 
 
 class LaunchedProgram(ResponseModel):

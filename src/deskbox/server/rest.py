@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..accounts.accounts import Accounts
 from ..api.dashboard import links, overview, pages
 from ..api.rest import (
+    agents,
     boxes,
     code,
     control,
@@ -37,8 +38,8 @@ from ..manager.projects.projects import Projects
 
 # FastAPI tries routes in order, so the most used come first.
 _ABILITIES = browser, shell, files, code, terminal, attach, live_view, cdp, desktop, ports, ssh
-_BOX_MANAGEMENT = control, snapshots, undo, review, network, timeline, boxes, server
-_SERVER_WIDE = desktop, terminal, tokens, ports, snapshots, secrets, timeline
+_BOX_MANAGEMENT = agents, control, snapshots, undo, review, network, timeline, boxes, server
+_SERVER_WIDE = agents, desktop, terminal, tokens, ports, snapshots, secrets, timeline
 _DASHBOARD = pages, links, overview
 
 

@@ -7,6 +7,7 @@ from .. import models
 from ..endpoint import Endpoint
 from ..options import AnyPath, BoxOptions
 from .accounts import AsyncAccounts, AsyncAndroid, AsyncOutlook, AsyncSends, AsyncWhatsApp
+from .agents import AsyncAgents
 from .box import CAPACITY_TIMEOUT, LEASE_SECONDS, AsyncBox
 from .connection import DEFAULT_TIMEOUT, AsyncConnection
 from .images import AsyncImages, AsyncVolumes
@@ -46,6 +47,7 @@ class AsyncClient(AsyncBaseClient):
         self.projects = AsyncProjects(connection)
         self.images = AsyncImages(connection)
         self.templates = AsyncTemplates(connection)
+        self.agents = AsyncAgents(connection)
         self.volumes = AsyncVolumes(connection)
         self.snapshots = AsyncSnapshots(connection)
         self.secrets = AsyncSecrets(connection)

@@ -8,6 +8,7 @@ from .. import models
 from ..endpoint import Endpoint
 from ..options import AnyPath, BoxOptions
 from .accounts import Accounts, Android, Outlook, Sends, WhatsApp
+from .agents import Agents
 from .box import CAPACITY_TIMEOUT, LEASE_SECONDS, Box
 from .connection import DEFAULT_TIMEOUT, Connection
 from .images import Images, Volumes
@@ -47,6 +48,7 @@ class Client(BaseClient):
         self.projects = Projects(connection)
         self.images = Images(connection)
         self.templates = Templates(connection)
+        self.agents = Agents(connection)
         self.volumes = Volumes(connection)
         self.snapshots = Snapshots(connection)
         self.secrets = Secrets(connection)

@@ -1,0 +1,37 @@
+"""The SDK's methods for the coding agents that run in a box."""
+
+from collections.abc import Mapping
+
+from .. import models
+from ..responses import parse_response
+from .resource import AsyncResource, OnProgress
+
+
+class AsyncAgents(AsyncResource):
+    """The agents that `deskbox run` knows. Owner only."""
+
+    async def get(self, name: str) -> models.AgentInfo:
+        return await self._model(models.AgentInfo, "GET /v1/agents/{name}", name=name)
+
+    async def prepare(
+        self,
+        name: str,
+        box: str,
+        *,
+        env: Mapping[str, str] | None = None,
+        home: str | None = None,
+        search_path: str | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> models.Launch:
+        """Gives a box an agent's program, settings and keys, and returns the command that starts it.
+
+        `env` has the agent's `variables`, such as its API key. `home` and `search_path` are the server's by default.
+        """
+        route = "POST /v1/boxes/{box}/agents/{name}"
+        launch = await self._run_job(
+            on_progress, route, name=name, box=box, env=env, home=home, search_path=search_path
+        )
+        return parse_response(models.Launch, launch)
+
+    async def list(self) -> list[models.AgentInfo]:
+        return await self._models(models.AgentInfo, "agents", "GET /v1/agents")
