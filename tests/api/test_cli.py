@@ -65,7 +65,7 @@ def test_ctrl_c_ends_the_command_in_the_box(server):
         running.stdout.readline()
         running.send_signal(signal.SIGINT)
         assert running.wait(DEADLINE) == 130
-    assert server.default.finish(server.default.processes()[0])["process"]["cancelled"]
+    assert server.default.finish(server.default.processes()[0])["process"]["exit_code"] == -signal.SIGINT
 
 
 def test_cp_copies_files_and_folders_both_ways(box, tmp_path):
@@ -156,7 +156,11 @@ def test_ls_imports_nothing_heavy(server):
 
 def test_exec_fails_when_output_was_lost(server):
     process = {"exit_code": 0, "out_of_memory": False, "timed_out": False}
-    events = [{"type": "gap", "stream": "stdout", "bytes": 5}, {"type": "exit", "process": process}]
+    events = [
+        {"type": "start", "process": {"id": "1"}},
+        {"type": "gap", "stream": "stdout", "bytes": 5},
+        {"type": "exit", "process": process},
+    ]
 
     class Lossy(http.server.BaseHTTPRequestHandler):
         def do_POST(self):

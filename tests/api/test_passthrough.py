@@ -58,6 +58,11 @@ def test_a_program_that_ends_at_once_is_shown_with_its_exit_code(box, on_pty):
     assert box.server.cli("exec", "-it", box.name, input="tty; echo piped").stdout == "not a tty\npiped\n"
 
 
+def test_running_again_spares_what_the_last_run_left_in_the_background(on_pty):
+    assert on_pty("sh", "-c", "trap '' HUP; sleep 600 & echo $! > pid", named=True).wait() == 0
+    assert on_pty("sh", "-c", "kill $(cat pid)", named=True).wait() == 0
+
+
 def test_a_flood_arrives_whole(box, on_pty):
     person = on_pty("exec", "-it", box.name, "seq 1500000")
     assert person.wait() == 0

@@ -247,11 +247,12 @@ class Terminals:
             if replaced is None:
                 raise DeskboxError("too_many_terminals", f"The box has {MAX_TERMINALS} terminals open. Close one.")
         if replaced:
-            await self._close(replaced)
+            # A server that an earlier program left running must not end because its place is needed.
+            await self._close(replaced, spare_leftovers=True)
 
-    async def _close(self, terminal: Terminal) -> None:
+    async def _close(self, terminal: Terminal, *, spare_leftovers: bool = False) -> None:
         with contextlib.suppress(DeskboxError) if terminal.gone else contextlib.nullcontext():
-            await terminal.call(TERMINAL_CLOSE(id=terminal.id), Reply)
+            await terminal.call(TERMINAL_CLOSE(id=terminal.id, spare_leftovers=spare_leftovers), Reply)
         del self._by_name[terminal.name]
         terminal.drop(DeskboxError("terminal_not_found", f"Terminal {terminal.name!r} has been closed. Open it again."))
 

@@ -148,9 +148,12 @@ class Terminals:
         self._get(args).resize(args["cols"], args["rows"])
         return {}
 
-    async def close(self, call: Call, args: requests.ById) -> Fields:
+    async def close(self, call: Call, args: requests.TerminalClose) -> Fields:
         terminal = self._get(args)
-        await terminal.close()
+        if terminal.ended and args.get("spare_leftovers"):
+            terminal.output.log.discard()
+        else:
+            await terminal.close()
         self._terminals.pop(args["id"], None)
         return terminal.describe()
 

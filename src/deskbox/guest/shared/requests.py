@@ -278,6 +278,10 @@ class TerminalResize(ById):
     rows: int
 
 
+class TerminalClose(ById):
+    spare_leftovers: NotRequired[bool]  # what an ended terminal's program left in the background goes on
+
+
 class TerminalClear(ById):
     offset: int
 
@@ -385,7 +389,7 @@ TERMINAL_WRITE = Operation("terminal.write", TerminalWrite, changes_box=True)
 TERMINAL_ANSWER = Operation("terminal.answer", TerminalAnswer, changes_box=True)
 TERMINAL_DISCARD = Operation("terminal.discard", ById, changes_box=True)
 TERMINAL_RESIZE = Operation("terminal.resize", TerminalResize, changes_box=True)
-TERMINAL_CLOSE = Operation("terminal.close", ById, changes_box=True)
+TERMINAL_CLOSE = Operation("terminal.close", TerminalClose, changes_box=True)
 
 PORTS_LIST = Operation("ports.list", PortsList, changes_box=False)
 TUNNEL = Operation("tunnel", Tunnel, changes_box=True)
