@@ -115,4 +115,4 @@ async def test_limits_count_the_size_that_text_has_in_json(server):
     box.output("yes $(printf '🌱%.0s' {1..300}) | head -2000 > lines")
     assert ok(box.get("/files/search", path="lines", pattern=".", limit=2000))["truncated"]
     async with server.mcp() as client:
-        assert len(json.dumps(text_of(await client.call_tool("ReadFile", {"path": "file"})))) < 1_100_000
+        assert len(json.dumps(text_of(await client.call_tool("ReadFile", {"path": "file"})))) < 20_000

@@ -9,6 +9,7 @@ import mcp
 import pytest
 
 from deskbox.api.mcp.serving.transports import MAX_SESSIONS_PER_TOKEN
+from deskbox.base.json_size import json_size
 
 from ..support.beds import eventually
 from ..support.mcp_requests import ACCEPT, initialize, rpc_result
@@ -114,7 +115,7 @@ async def test_truncated_output_says_how_to_get_the_rest_and_the_rest_fits(clien
     head, hint, tail = re.fullmatch(
         r"(.*)\n\.\.\. output truncated \.\.\.\n(\[.*?\])\n(.*)", cut["stdout"], re.DOTALL
     ).groups()
-    assert (cut["stderr"], whole.endswith(tail), 1850 < (head + tail).count("\n") <= 1900) == ("oops\n", True, True)
+    assert (cut["stderr"], whole.endswith(tail), 17_500 < json_size(head + tail) <= 18_000) == ("oops\n", True, True)
     page = {"more": True, "stdoutOffset": int(re.search(r"stdoutOffset=(\d+)", hint)[1]), "stderrOffset": 0}
     while page["more"]:
         offsets = {name: page[name] for name in ("stdoutOffset", "stderrOffset")}
@@ -158,7 +159,7 @@ async def test_an_image_is_an_image_and_other_binaries_are_refused(server, clien
 
 
 async def test_a_long_file_is_read_in_parts_that_join_up(server, client):
-    whole = "".join(f"line {number} é\r\n" for number in range(3000))
+    whole = "".join(f"line {number} é\r\n" for number in range(1500))
     (server.workspace / "long").write_bytes(whole.encode("latin-1"))
     long = {"path": "long", "encoding": "latin-1"}
     first = (await client.call_tool("ReadFile", long)).structured_content

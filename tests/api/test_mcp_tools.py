@@ -21,12 +21,10 @@ async def client(server):
 
 
 async def call(client, tool, **arguments):
-    """Calls a tool, and checks that its result is within the lowest limits of the clients, in each of its forms."""
+    """Calls a tool, and checks that its result is within the lowest limits of the clients."""
     result = await client.call_tool(tool, arguments)
-    blocks = [block.model_dump(exclude_none=True) for block in result.content]
-    for form in (blocks, result.structured_content):
-        assert len(json.dumps(form, ensure_ascii=False).encode()) <= 40_000
-    assert sum(block["text"].count("\n") + 1 for block in blocks) <= 2000
+    assert len(result.model_dump_json(by_alias=True, exclude_none=True).encode()) <= 40_000
+    assert sum(block.text.count("\n") + 1 for block in result.content) <= 2000
     return result
 
 

@@ -92,7 +92,7 @@ def test_it_does_a_task_in_the_folders_box(agent, server, model, provider, path,
     assert (status, out) == (0, "Done?]52;c;aGk=??2J?.\n\tGrüße\u00a0👩\u200d💻\n"), err
     assert (server.workspace / "made").read_text() == "42th\n"
     assert "* ExecCommand" in err
-    assert "before?]52" in err
+    assert "before2J?after" in err
     assert err.replace("\n", "").isprintable()
     first, ran, failed, looked = model.requests
     assert (first.path, first.key) == (path, KEY)

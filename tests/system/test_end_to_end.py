@@ -105,10 +105,10 @@ async def test_an_installed_deskbox_works_end_to_end(new_server, origin, reposit
         installed = await run("python3 -m pip install shout")
         assert installed["exitCode"] == 0, installed
         assert "'HELO' != 'HELLO'" in (await run("python3 -m unittest", cwd="app"))["stderr"]
-        assert (
-            text_of(await client.call_tool("SearchFiles", {"pattern": "helo", "glob": "*.py"}))
-            == 'app/greeting.py:1:WORD = "helo"'
-        )
+        found, skipped = text_of(
+            await client.call_tool("SearchFiles", {"pattern": "helo", "glob": "*.py"})
+        ).splitlines()
+        assert (found, "app/.git" in skipped) == ('app/greeting.py:1:WORD = "helo"', True)
         await client.call_tool("EditFile", {"path": "app/greeting.py", "oldText": "helo", "newText": "hello"})
         assert (await run("python3 -m unittest", cwd="app"))["stderr"].endswith("OK\n")
     assert (server.workspace / "app/greeting.py").read_text() == 'WORD = "hello"\n'

@@ -14,8 +14,9 @@ MARKER = "... output truncated ..."
 
 _MAX_LINES = 1900
 _MARGIN_BYTES, _MARGIN_LINES = 3000, 30
-# Whoever asks for more than this does not use the client that counts lines.
-_LINES_COUNT_UP_TO = 51_200
+_MAX_SIZE_SENT_TWICE = 18_000
+# Whoever sets a size beyond a client's own limit does not use that client.
+_CODEX_LIMIT, _OPENCODE_LIMIT = 40_000, 51_200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Budget:
 
     @classmethod
     def of(cls, size: int) -> Self:
-        return cls(size, _MAX_LINES if size <= _LINES_COUNT_UP_TO else size)
+        return cls(size, _MAX_LINES if size <= _OPENCODE_LIMIT else size)
 
     @property
     def is_overdrawn(self) -> bool:
@@ -43,6 +44,10 @@ class Budget:
     def with_margin(self) -> "Budget":
         """Returns the budget of a whole result, which has headings, markers and notes around its output."""
         return Budget(self.size + _MARGIN_BYTES, self.lines + _MARGIN_LINES)
+
+    def sent_twice(self) -> "Budget":
+        """Returns the budget for text that is also in the structured content. Codex shows a model both copies."""
+        return Budget(min(self.size, _MAX_SIZE_SENT_TWICE), self.lines) if self.size <= _CODEX_LIMIT else self
 
     def half(self) -> "Budget":
         return Budget(self.size // 2, self.lines // 2)

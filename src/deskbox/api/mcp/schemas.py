@@ -33,8 +33,8 @@ class Variant:
             for name, part in definition.input_schema["properties"].items()
             if name not in self.without_arguments
         }
-        for name, description in self.argument_descriptions.items():
-            properties[name]["description"] = description
+        for name, text in self.argument_descriptions.items():
+            properties[name]["description"] = text
         if self.without_actions:
             actions = properties["action"]["enum"]
             properties["action"]["enum"] = [action for action in actions if action not in self.without_actions]

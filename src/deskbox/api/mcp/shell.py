@@ -91,10 +91,8 @@ async def exec_command(caller: Caller, args: ExecArguments) -> types.CallToolRes
     _report_latest_line(caller, scope.box, process_id)
     fetched = max(_FETCHED_BYTES, caller.max_output_chars)
     result = await commands.run(scope, command, fetched, wait=wait, process_id=process_id)
-    size = sum(result.process.sizes)
-    return await _in_thread_if_large(
-        size, caller.budget, lambda: _exec_result(result, timeout, caller.budget, can_follow)
-    )
+    size, budget = sum(result.process.sizes), caller.budget.sent_twice()
+    return await _in_thread_if_large(size, budget, lambda: _exec_result(result, timeout, budget, can_follow))
 
 
 def _exec_result(
@@ -226,7 +224,7 @@ async def read_process(caller: Caller, args: ReadArguments) -> ToolResult:
         listed = await processes.list_all(box)
         shown = [process for process in listed if process.running or process in listed[-20:]]
         return "\n".join(f"{p.id} {_format_state(p)}: {p.command[:100]!r}" for p in shown) or "no commands have run"
-    budget, wait = caller.budget, min(args.wait_seconds, MAX_WAIT_SECONDS)
+    budget, wait = caller.budget.sent_twice(), min(args.wait_seconds, MAX_WAIT_SECONDS)
     offsets, to_text = (args.stdout_offset, args.stderr_offset), output.decode if args.raw else rendering.render
     _report_latest_line(caller, box, args.process_id)
     process, fetched = await output.pages(

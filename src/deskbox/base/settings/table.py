@@ -225,7 +225,7 @@ class Settings(KubernetesSettings):
     max_output_chars: int = setting(
         30_000, integer(200, 1 << 21), "Maximum output in one MCP result, as bytes of JSON."
     )
-    max_read_kb: int = setting(32, integer(1), "How much of a file ReadFile returns at once.")
+    max_read_kb: int = setting(18, integer(1), "How much of a file ReadFile returns at once.")
     background_after_seconds: float = setting(
         30, number, "How long ExecCommand waits for a command with no timeout, which then goes on in the background."
     )
