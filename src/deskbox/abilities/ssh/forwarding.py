@@ -1,7 +1,6 @@
 """`ssh -L`, `-D` and `-W`: connections to a box's ports and Unix sockets."""
 
 import asyncio
-import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 
@@ -20,6 +19,8 @@ from .wire import Wire
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _MAX_PORT = 65535
 _MAX_CONNECTIONS = 256
+# How long a program in the box has to read the last bytes of a connection that the client has closed.
+_LINGER_SECONDS = 10
 
 _Handler = Callable[[asyncssh.SSHReader[bytes], asyncssh.SSHWriter[bytes]], Awaitable[None]]
 
@@ -74,8 +75,6 @@ class Forwards:
                 writer.write(data)
                 await writer.drain()
             writer.write_eof()
-            if sink.is_closing():  # the client closed both directions, so the box's answer is not awaited
-                writer.close()
 
         async def to_client() -> None:
             while data := await reader.read(CHUNK):
@@ -84,16 +83,22 @@ class Forwards:
                 await self._wire.drain()
             sink.write_eof()
 
+        async def end_after_client() -> None:
+            await sink.channel.wait_closed()
+            await asyncio.sleep(_LINGER_SECONDS)
+            writer.transport.abort()
+
+        lingering = asyncio.create_task(end_after_client())
         try:
             with self._box.in_use():
                 async with asyncio.TaskGroup() as both:
                     both.create_task(to_box())
                     both.create_task(to_client())
-                with contextlib.suppress(OSError):
-                    await writer.wait_closed()  # until the box has the last bytes
+                await writer.wait_closed()  # until the box has the last bytes
         except* (OSError, asyncssh.Error, DeskboxError):
             pass  # closing the channel is all that SSH can say about it
         finally:
+            lingering.cancel()
             self._tunnels.discard(writer)
             writer.transport.abort()
             sink.close()

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import os
 import posixpath
 import secrets
+import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated, Literal, TypeVar, cast
 
@@ -79,6 +81,10 @@ class _OpenFile:
     is_writable: bool
     channel: Channel
     request: contextlib.AsyncExitStack
+
+    def seek(self, offset: int, whence: int) -> int:
+        """Reports no holes. asyncssh calls this for a client that asks where a sparse file has data."""
+        return offset if whence == os.SEEK_DATA else sys.maxsize
 
 
 async def serve(
