@@ -15,6 +15,10 @@ _EXIT_SIGPIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if "_ARGCOMPLETE" in os.environ:  # the script of `deskbox completion` is asking
+        from .completion import complete
+
+        complete()
     argv = sys.argv[1:] if argv is None else argv
     parser = build_parser(only=next((word for word in argv if word != "--"), ""))
     args = parser.parse_args(argv)
