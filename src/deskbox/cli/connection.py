@@ -7,14 +7,15 @@ from http.client import HTTPResponse
 from typing import Any
 
 from ..base.home import Home
-from ..client.rest import RestClient, connection_lost_error, resolve_home
+from ..client.rest import RestClient, resolve_home
 from ..client.server_settings import SettingsCheck, Use
 from . import output, progress, slow_requests
+from .jobs import follow_job
 
 # Differing settings never stop any other command, so that they cannot lock the owner out.
 _USES: dict[str, Use] = {
     **dict.fromkeys(("create", "fork", "connect", "build"), "create"),
-    **dict.fromkeys(("exec", "attach", "login", "start", "resume"), "run"),
+    **dict.fromkeys(("exec", "attach", "ssh", "login", "start", "resume"), "run"),
 }
 
 
@@ -46,20 +47,8 @@ def unchecked_client_of(args: Namespace) -> RestClient:
 def run_job(
     args: Namespace, path: str, body: object = None, *, stream: Iterable[bytes] | None = None, **query: object
 ) -> Any:
-    """Posts a long job, shows its progress, and returns its result."""
-    client = client_of(args)
-    query = {"runtime": args.runtime, **query}
-    with (
-        client.open("POST", path, body, query=query, stream=stream, accept="application/x-ndjson") as response,
-        output.job_progress() as on_progress,
-    ):
-        for event in client.events(response):
-            match event.get("type"):
-                case "result":
-                    return event["result"]
-                case "progress":
-                    on_progress(event)
-    raise connection_lost_error()
+    """Follows a long job on the command's server and runtime."""
+    return follow_job(client_of(args), path, body, stream=stream, **{"runtime": args.runtime, **query})
 
 
 def user_name() -> str:

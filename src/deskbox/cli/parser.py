@@ -17,6 +17,7 @@ _COMMANDS = {
     "inspect": ("boxes", "Show a box in full, with its usage."),
     "exec": ("shell", "Run a command in a box, passing its output and exit code through."),
     "cp": ("files", "Copy a file or folder into or out of a box. Write the box's side as BOX:PATH."),
+    "ssh": ("ssh", "Open a shell in a box, or print the configuration for ssh, scp, rsync and editors."),
     "start": ("boxes", "Start stopped boxes."),
     "stop": ("boxes", "Terminate boxes' processes and keep their files."),
     "pause": ("boxes", "Freeze boxes."),
@@ -56,6 +57,7 @@ _COMMANDS = {
     "skill": ("agent", "Teach your own agent to use Deskbox."),
     "connect": ("mcp", "Print the configuration for an MCP client, or the environment variables for E2B's SDK."),
     "token": ("tokens", "Create, list and revoke tokens."),
+    "completion": ("completion", "Print the script that completes commands, flags and names in your shell."),
     "doctor": ("doctor", "Check this machine, and say how to fix what is missing."),
     "shutdown": ("server", "Stop the server and wait until it has exited."),
 }
