@@ -17,7 +17,7 @@ class ProjectVenv:
     def __init__(self, workspace: str) -> None:
         cwd, top = Path.cwd(), Path(workspace).resolve()
         self._folders = [cwd, *(parent for parent in cwd.parents if parent.is_relative_to(top))]
-        self.box_python = os.environ.pop(_STARTED_BY, None)
+        self._box_python = os.environ.pop(_STARTED_BY, None)
         """Set if the kernel has been moved."""
 
     def enter(self) -> None:
@@ -26,14 +26,14 @@ class ProjectVenv:
         if venv and self._is_in_use(venv):
             os.environ.pop("PYTHONHOME", None)
             os.environ.update(VIRTUAL_ENV=str(venv), PATH=f"{venv}/bin:{os.environ.get('PATH', os.defpath)}")
-        elif venv and not self.box_python and _works(venv):
+        elif venv and not self._box_python and _works(venv):
             replace_process(f"{venv}/bin/python", dict(os.environ))
 
     def leave(self) -> None:
         """Goes back to the box's own Python, if the kernel has been moved."""
-        if self.box_python and (venv := self._find()) and self._is_in_use(venv):
+        if self._box_python and (venv := self._find()) and self._is_in_use(venv):
             env = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
-            replace_process(self.box_python, env | {"PATH": env["PATH"].removeprefix(f"{venv}/bin:")})
+            replace_process(self._box_python, env | {"PATH": env["PATH"].removeprefix(f"{venv}/bin:")})
 
     def why_not_in_use(self) -> str | None:
         """Returns what to do about an environment that the kernel does not run in, if there is one."""
@@ -42,7 +42,7 @@ class ProjectVenv:
             return None
         if not _works(venv):
             advice = "It has no Python 3.9 or later that runs in this box. Create it again here"
-        elif self.box_python:
+        elif self._box_python:
             advice = "It has no ipykernel, and none could be fetched. Install ipykernel in it"
         else:
             return f"This context started before {venv} was there. Restart the context to use it."

@@ -177,7 +177,7 @@ def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str, ven
     has_own = importlib.util.find_spec("ipykernel") is not None
     if not (has_own or fallback):
         fallback = [os.path.expanduser(f"~/.cache/deskbox/ipykernel-{sys.implementation.cache_tag}")]
-        if problem := not os.path.isdir(fallback[0]) and _install(fallback[0], venv.box_python if venv else None):
+        if problem := not os.path.isdir(fallback[0]) and _install(fallback[0]):
             if venv:
                 venv.leave()
             if host_dirs and os.access(host_python, os.X_OK) and not os.path.samefile(host_python, sys.executable):
@@ -200,13 +200,12 @@ def _import_ipykernel(host_dirs: list[str], host_abi: str, host_python: str, ven
     sys.path[:] = [*own, *fallback]
 
 
-def _install(target: str, box_python: str | None) -> str:
+def _install(target: str) -> str:
     """Installs ipykernel into its own folder, which changes none of the box's packages. Returns any error."""
     staging = f"{target}.{os.getpid()}"
-    program = [sys.executable, "-m", "pip"]
-    if box_python and importlib.util.find_spec("pip") is None:  # as in a virtual environment that uv made
-        program = [box_python, "-m", "pip", "--python", sys.executable]
-    argv = [*program, *_INSTALL, "--target", staging, "ipykernel"]
+    # A virtual environment that uv made has no pip, but the Python that it links to does.
+    python = sys.executable if importlib.util.find_spec("pip") else os.path.realpath(sys.executable)
+    argv = [python, "-m", "pip", *_INSTALL, "--target", staging, "ipykernel"]
     pip = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
     if pip.returncode == 0:
         with contextlib.suppress(OSError):  # another context's kernel was first
