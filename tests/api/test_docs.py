@@ -1,6 +1,8 @@
 """The docs match the code: reference pages, links, error codes and commands."""
 
 import re
+import shlex
+import subprocess
 
 import pytest
 
@@ -52,15 +54,17 @@ def test_every_documented_command_exists(page):
         assert build_parser().parse_args(words)
 
 
-def test_the_tutorial_prints_what_it_shows(new_server):
-    """The fixture starts and ends the server, and the doctor has tests of its own."""
-    server = new_server().start()
+def test_the_tutorial_prints_what_it_shows(server, tmp_path):
     page = reference.DOCS / "tutorial.md"
-    steps = [words for words in commands(page) if words[0] not in ("doctor", "serve", "shutdown")]
-    results = [(words[-1], server.cli(*words)) for words in steps]
-    ((last_word, failure),) = ((word, done) for word, done in results if done.returncode)
-    assert last_word == "ls $HOME/deskbox-tutorial"
-    assert "No such file or directory" in failure.stderr
-    printed = [done.stdout for _, done in results]
-    assert blocks(page, "diff")[0] in printed
-    assert "notes.txt\nHello from demo\n" in printed
+    (tmp_path / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
+    # This server started with no git identity to carry into boxes, so the project has one.
+    steps = "".join(blocks(page, "sh")).replace("\ngit add", "\ncat ~/.gitconfig >> .git/config\ngit add", 1)
+    script = f'deskbox() {{ {shlex.join(server.program)} "$@"; }}\n{steps}'
+    options = {"env": server.env | {"HOME": str(tmp_path)}, "stdin": subprocess.DEVNULL, "text": True}
+    done = subprocess.run(["sh", "-ec", script], capture_output=True, **options)
+    assert done.returncode == 0, done.stderr
+    printed = re.sub(r"\b[0-9a-f]{7}\b", "c493c7e", done.stdout + done.stderr)
+    shown = [*blocks(page, "text"), *blocks(page, "diff")]
+    assert len(shown) == 5
+    assert [block for block in shown if block not in printed] == []
+    assert not (tmp_path / "deskbox-tutorial/idea.txt").exists()
