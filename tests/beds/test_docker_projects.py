@@ -18,6 +18,18 @@ from ..support.beds import need_programs
 
 pytestmark = pytest.mark.xdist_group("docker")
 
+PILOT_ON_BUSYBOX = """
+title = "Pilot"
+command = "pilot"
+install = '''
+mkdir -p ~/.local/bin && cd ~/.local/bin
+printf '%s\\n' '#!/bin/sh' '[ "$1" = --version ] || eval "$1"' > pilot && chmod +x pilot
+'''
+copy = ["RULES.md"]
+env = { TOOLS = "{mcp}" }
+keys.PILOT_KEY.hosts = ["api.pilot.test"]
+"""
+
 
 @pytest.mark.parametrize("oci_runtime", ["runc", "runsc"])
 def test_a_project_works_in_a_container(new_server, engine, request, oci_runtime):
@@ -42,6 +54,20 @@ def test_a_project_works_in_a_container(new_server, engine, request, oci_runtime
         runtimes.delete_boxes(server)
         engine.folder.chmod(0o700)
     assert "Traceback" not in server.log, server.log
+
+
+def test_an_agent_runs_in_a_container_with_its_files_its_tools_and_a_placeholder(new_server, request):
+    server = runtimes.load_images(new_server(env=runtimes.environment("docker", request)).start())
+    (server.home / "agents").mkdir()
+    (server.home / "agents/pilot.toml").write_text(PILOT_ON_BUSYBOX)
+    (server.user_home / "RULES.md").write_text("Be brief.\n")
+    script = "cat ~/RULES.md; echo $PILOT_KEY; test -x $TOOLS && echo done > made"
+    try:
+        done = server.cli("run", "pilot", "--", script, env={"PILOT_KEY": "the-real-key"})
+        assert done.stdout.startswith("Be brief.\ndeskbox_"), done.stderr
+        assert "1 file changed (1 added): made" in done.stderr
+    finally:
+        runtimes.delete_boxes(server)
 
 
 def test_the_engine_mounts_the_covers_where_a_helper_cannot_and_leaves_no_litter(engine, tmp_path, monkeypatch):

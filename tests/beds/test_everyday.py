@@ -154,3 +154,19 @@ def test_a_job_goes_in_a_box_as_it_does_on_the_machine(server_of, on_the_machine
 
 def test_every_script_is_a_job():
     assert {path.stem for path in SCRIPTS.iterdir()} == {"common", *JOBS}
+
+
+def test_an_agent_is_installed_from_npm_until_the_machine_has_it(server_of, tmp_path):
+    """Prettier stands in for an agent that is a Node script, as it is a twentieth of the size."""
+    server = server_of("root")
+    (server.home / "agents").mkdir()
+    (server.home / "agents/tidy.toml").write_text('title = "Tidy"\ncommand = "prettier"\nnpm = "prettier"\n')
+    (project := tmp_path / "project").mkdir()
+    first = server.cli("run", "tidy", "--", "--parser=json", input="[1,2]", cwd=project, env={"PATH": SYSTEM_PATH})
+    assert (first.stdout, "installing Tidy" in first.stderr) == ("[1, 2]\n", True), first.stderr
+
+    install = ["npm", "install", "--global", "--prefix", tmp_path / "npm", "prettier@3.0.0"]
+    subprocess.run(install, check=True, capture_output=True, timeout=TIMEOUT)
+    env = {"PATH": f"{tmp_path}/npm/bin:{os.environ['PATH']}"}
+    assert server.cli("run", "tidy", "--", "--version", cwd=project, env=env).stdout == "3.0.0\n"
+    assert server.cli("stop", cwd=project).returncode == 0
