@@ -14,6 +14,8 @@ from .settings import Settings
 
 PROJECT_FILE = "deskbox.toml"
 PROJECT_LABEL = "deskbox.project"
+LATEST_LABEL = "deskbox.latest"
+"""The label of the box that was opened last, if a project has both a live one and one in review mode."""
 REPLACED_LABEL = "deskbox.replaced"
 """The label of a project's earlier box, which is kept for its files."""
 SIDE_BOX_LABELS = frozenset((REPLACED_LABEL, "deskbox.branch"))

@@ -30,6 +30,7 @@ BOX = argument("-b", "--box", help=_BOX_HELP)
 # The commands that run something in the box, which therefore first gets the project's settings.
 _RUNNING_COMMANDS = ("exec", "attach", "ssh", "start", "login")
 
+_REVIEW_COMMANDS = ("apply", "discard")
 _Kind = Literal["owners", "side", "other"]
 
 
@@ -80,6 +81,7 @@ class ProjectBox:
     """Inner ones first."""
     kind: _Kind = "other"
     """A `side` box, such as a branch's, is used only when it is named."""
+    is_latest: bool = False
 
     @property
     def is_projects(self) -> bool:
@@ -161,7 +163,7 @@ def open_project(
 ) -> OpenedProject:
     """Starts the server unless one runs, and creates or updates the box of the project that we are in.
 
-    `root` names the project's folder. Without `search_parents`, the project is the current folder itself.
+    `root` names the project's folder. Without `search_parents`, the project is SANDBOX_ROOT or the current folder.
     """
     client, place = reach_project(args, root, search_parents=search_parents)
     SettingsCheck(client, home_of(args), for_project=True).require()
@@ -187,7 +189,7 @@ def reach_project(
     home, client, cwd = home_of(args), unchecked_client_of(args), current_folder()
     if client.remote_url:
         raise DeskboxError("invalid_request", "A server at DESKBOX_URL cannot mount this folder. Pass --box.")
-    given = root or value_of(OPTIONS["root"], os.environ)
+    given = root or (None if search_parents else value_of(OPTIONS["root"], os.environ))
     root = Path(os.path.abspath(os.path.expanduser(given))) if given else None
     shared = root or workspace.enclosing_project(cwd, home.path)
     if not (shared or workspace.unsafe_reason(cwd, home.path)):
@@ -212,7 +214,10 @@ def find(args: Namespace) -> ProjectBox:
             if path in box_names and not os.path.lexists(path):
                 raise DeskboxError("invalid_request", f"{path!r} is a box, not a path. Name it with -b {path}.")
         if candidates := _nearest(boxes):
-            return _only(candidates)
+            box = _choose(args, candidates)
+            if len(candidates) > 1:
+                _say_which(box)
+            return box
         if folder := _folder_with_settings(args):
             raise _no_box_error(folder)
         _point_to_others(boxes)
@@ -242,13 +247,15 @@ def project_box_name(args: Namespace, *, create: bool = False) -> str | None:
     found = _nearest(boxes)
     own = [box for box in found if box.is_projects]
     if own or with_settings:
-        box = _only(own) if own else None
+        box = _choose(args, own) if own else None
         if (runs or (create and not box)) and _is_owners_own_server(args):
             # The server finds the same box from here, unless a deskbox.toml on the way starts another project.
             is_same = box and not (with_settings and box.here and box.here.source in with_settings.parents)
             review = box.name.endswith(REVIEW_SUFFIX) if box and is_same else None
             opened = open_project(args, review=review, run_setup=runs)
             opened.print_notes()
+            if len(own) > 1:
+                output.print_note(f"Using the box {opened.name}, which was opened last.")
             return opened.name
         if box is None:
             raise _no_box_error(with_settings)
@@ -257,11 +264,21 @@ def project_box_name(args: Namespace, *, create: bool = False) -> str | None:
     else:
         box = found[0]
     if not runs:
-        output.print_note(f"Using the box {box.name}, which works on this folder.")
+        _say_which(box)
     return box.name
 
 
-def _only(candidates: Sequence[ProjectBox]) -> ProjectBox:
+def _say_which(box: ProjectBox) -> None:
+    output.print_note(f"Using the box {box.name}, which works on this folder.")
+
+
+def _choose(args: Namespace, candidates: Sequence[ProjectBox]) -> ProjectBox:
+    """Of a project's live box and its review box, returns the one that was opened last, or that has a review."""
+    is_review = args.command in _REVIEW_COMMANDS
+    own = [box for box in candidates if box.is_projects]
+    candidates = [
+        box for box in own if (box.name.endswith(REVIEW_SUFFIX) if is_review else box.is_latest)
+    ] or candidates
     if len(candidates) > 1:
         listed = ", ".join(box.name for box in candidates)
         raise DeskboxError("invalid_request", f"Several boxes work on this folder: {listed}. Name one with -b.")
@@ -284,7 +301,7 @@ def _folder_with_settings(args: Namespace) -> Path | None:
 
 def _boxes(client: RestClient) -> list[ProjectBox]:
     return [
-        ProjectBox(client, box["name"], box["id"], _folders(box), _kind(box))
+        ProjectBox(client, box["name"], box["id"], _folders(box), _kind(box), workspace.LATEST_LABEL in box["labels"])
         for box in client.call("GET", "/v1/boxes")["boxes"]
     ]
 

@@ -95,6 +95,10 @@ def test_what_loosens_applies_only_once_it_is_shown_and_trusted(server, project,
     assert box.output("echo $FRUIT; cat ~/mine ~/served; echo; cat ~/setup") == "fig\nuser\n42\nuser\n42"
     info = ok(box.get())
     assert (project.awaiting, info["host_ports"], info["secrets"], box.outer_pid) == (["host_ports"], [5432], [], pid)
+    project.trust(text.replace("600", "700"))
+    project.open()
+    assert "has the new services, and was restarted" in project.notes
+    assert "was restarted" in box.run("true")["note"]
 
 
 def test_trust_is_for_what_was_shown(project):
@@ -211,6 +215,16 @@ def test_every_command_means_the_projects_box(server, project, tmp_path):
     assert "No box works on this folder" in server.cli("stop", cwd=tmp_path).stderr
     assert stdout_of(project.cli("rm")) == f"{box.name} is gone\n"
     delete_snapshots(server)
+
+
+def test_of_a_live_and_a_review_box_commands_mean_the_one_that_was_opened_last(project):
+    for review in (False, True, False):
+        box = project.open(review=review)
+        stdout_of(project.cli("trust"))
+        assert json.loads(stdout_of(project.cli("inspect")))["id"] == box.id
+        box.output(f"touch made-{review}")
+    assert f"Using the box {box.name}-review" in project.cli("apply").stderr
+    assert (project.folder / "made-True").exists()
 
 
 def test_the_sdk_opens_and_trusts_a_project(server, project):

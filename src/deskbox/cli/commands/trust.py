@@ -13,7 +13,7 @@ commands = CommandSet()
 
 @commands.command(
     "trust",
-    argument("--root", type=Path, metavar="FOLDER", help="The project folder, if not the current one. [SANDBOX_ROOT]"),
+    argument("--root", type=Path, metavar="FOLDER", help="The project folder, if not the current one."),
     flag("--show", help="Only show what waits for trust."),
     flag("-y", "--yes", help="Do not ask. With no terminal, nothing is asked either."),
 )

@@ -12,6 +12,7 @@ from ...box.box import Box
 from ...images.names import canonical_name
 from ...runtimes import Report
 from ...state.spec import BoxSpec, MountSpec
+from ...state.template import Template
 from ..manager import BoxManager
 from . import merge
 from .location import Location
@@ -27,14 +28,17 @@ _USER = "user"
 Base = dict[str, str | None]
 
 
-def base_of(project: ProjectSettings, client: Settings, variables: Mapping[str, str]) -> tuple[Base, list[str]]:
+def base_of(
+    project: ProjectSettings, client: Settings, variables: Mapping[str, str], templates: Mapping[str, Template]
+) -> tuple[Base, list[str]]:
     """Returns what the project, or else the client's settings, ask the box to be made from, and notes on that."""
     image = client.image and canonical_name(client.image)
     is_runtime_set = client.runtime != Settings.runtime or OPTIONS["runtime"].variable in variables
     base = {"image": project.image, "template": project.template, "user": project.user}
     base["runtime"] = project.runtime or (client.runtime if is_runtime_set else None)
     if not (project.image or project.template):
-        return base | ({"template": client.template} if client.template else {"image": image}), []
+        template = templates.get(client.template or "", Template())
+        return base | {"template": client.template, "image": None if template.image or template.snapshot else image}, []
     unused = [
         OPTIONS[key].variable
         for key, value in (("image", image), ("template", client.template))

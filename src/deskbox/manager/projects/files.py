@@ -92,7 +92,10 @@ def _validated(values: dict[str, Any], folder: Path) -> ProjectSettings:
         raise ValueError(f"{damaged} is not UTF-8")
     if isinstance(mounts := values.get("mounts"), list):
         values = values | {"mounts": [_with_absolute_paths(mount, folder) for mount in mounts]}
-    return ProjectSettings.model_validate(values)
+    settings = ProjectSettings.model_validate(values)
+    if any(mount.target == str(folder) for mount in settings.mounts):
+        raise ValueError("the box has the project's folder already, so take that out of mounts")
+    return settings
 
 
 def _with_absolute_paths(mount: object, folder: Path) -> object:

@@ -12,7 +12,7 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.phrases import abbreviate
 from ...base.settings import OPTIONS
-from ...base.workspace import PROJECT_FILE, is_own_box
+from ...base.workspace import LATEST_LABEL, PROJECT_FILE, is_own_box
 from ...box import info
 from ...box.box import Box
 from ...runtimes import Progress, Report
@@ -66,7 +66,7 @@ class ProjectTrust(Documented):
     """What a devcontainer.json has that Deskbox does not use."""
     digest: str
     review_modes: list[bool]
-    """For each box that the project has, the `review` that opens it."""
+    """For each box that the project has, the `review` that opens it. The one that was opened last is last."""
 
 
 @dataclasses.dataclass
@@ -148,13 +148,14 @@ class Projects:
         return location
 
     def _describe(self, project: _Project) -> ProjectTrust:
+        found = {review: box for review in (False, True) if (box := project.location.find_box(self._boxes, review))}
         return ProjectTrust(
             folder=str(project.location.target),
             file=project.file.name,
             changes=self._policy(project).changes(project.state.in_force, project.wanted),
             left_out=project.file.left_out,
             digest=trust.digest_of(project.wanted),
-            review_modes=[review for review in (False, True) if project.location.find_box(self._boxes, review)],
+            review_modes=sorted(found, key=lambda review: LATEST_LABEL in found[review].record.spec.labels),
         )
 
     async def _read(self, location: Location) -> _Project:
@@ -224,11 +225,11 @@ class Projects:
         review = wanted.review or (client.review if request.review is None else request.review)
         is_given = client.containers or OPTIONS["containers"].variable in request.variables
         containers = client.containers if is_given else None
-        base, base_notes = creation.base_of(wanted, client, request.variables)
+        base, base_notes = creation.base_of(wanted, client, request.variables, self._boxes.templates.all)
         notes += base_notes
         maker = creation.Creation(self._boxes, by, location.folder, base, wanted, containers, report)
 
-        def update_of(box: Box, applied: ProjectSettings) -> Update:
+        def update_of(box: Box, applied: ProjectSettings, *, is_new: bool = True) -> Update:
             def save(applied: ProjectSettings) -> None:
                 if state.boxes.get(box.record.id) != applied:
                     existing = {each.record.id for each in self._boxes.list(by)}
@@ -238,10 +239,10 @@ class Projects:
 
             save(applied)
             policy = self._policy(project, box.record.template)
-            return Update(self._boxes, by, box, policy, applied, wanted, state.trusted, save, notes)
+            return Update(self._boxes, by, box, policy, applied, wanted, state.trusted, save, notes, is_new)
 
         if box := location.find_box(self._boxes, review):
-            update = update_of(box, state.boxes.get(box.record.id, creation.NOTHING_APPLIED))
+            update = update_of(box, state.boxes.get(box.record.id, creation.NOTHING_APPLIED), is_new=False)
         else:
             update = update_of(*await maker.create(creation.new_spec(location, review)))
         await update.apply_live()
@@ -261,8 +262,19 @@ class Projects:
             update.mark_applied(*creation.BASE_KEYS)
         if not runs_commands:
             update.wanted = wanted.model_copy(update=update.applied.model_dump(include={"setup", "services"}))
+        await _mark_latest(update.box, location.find_box(self._boxes, not review))
         await update.apply_rest(containers, report)
         return update.box
+
+
+async def _mark_latest(box: Box, other: Box | None) -> None:
+    """Of a project's live box and its review box, marks the one that commands mean from now on."""
+    if other is None or other is box:
+        return
+    if LATEST_LABEL in (labels := other.record.spec.labels):
+        await other.amend({"labels": {key: value for key, value in labels.items() if key != LATEST_LABEL}})
+    if LATEST_LABEL not in (labels := box.record.spec.labels):
+        await box.amend({"labels": labels | {LATEST_LABEL: "true"}})
 
 
 async def _obstacle_to_replacing(box: Box, keys: list[str]) -> str | None:

@@ -34,6 +34,8 @@ async def is_working(box: Box) -> bool:
     await box.wait_until_stable()
     if box.state != "running" or box.control.handover.state == "person":
         return box.state != "stopped"
+    if not box.unused_for:  # a request is under way, such as a cell of code or a connection
+        return True
     try:
         return (await (await box.background_link()).ask(WRITERS(), PROBE_TIMEOUT)).get("running") is not False
     except FAILURES:
@@ -68,6 +70,7 @@ class Update:
     save: Callable[[ProjectSettings], None]
     """Is called with `applied` after each step, so that a failure or a crash repeats none."""
     notes: list[str]
+    is_new: bool
 
     async def apply_live(self) -> None:
         """Makes the changes that need no restart."""
@@ -90,25 +93,33 @@ class Update:
         if (fields or commands) and await is_working(self.box):
             self.notes.append(waiting_note(self.box, [*fields, *commands]))
             return
-        if fields:
-            report(Progress("applying the project's settings"))
-            was_running = self.box.instance is not None
-            try:
-                await self._apply_mounts(fields.get("mounts"))
-                await self._restart_with({key: value for key, value in fields.items() if key != "mounts"})
-            except DeskboxError as error:
-                if error.code != "in_use":
-                    raise
-                self.notes.append(f"Box {self.box.name} does not have the new {', '.join(fields)} yet. {error}")
-                return
-            restart = ", and was restarted for that" if was_running else ""
-            self.notes.append(f"Box {self.box.name} has the new {', '.join(fields)}{restart}.")
+        was_running = self.box.instance is not None and not self.is_new
+        if fields and not await self._apply_start_fields(fields, report):
+            return
         self.mark_applied("mounts", *_START_KEYS)
         await self._run_setup(report)
+        changed = list(fields)
         if "services" in commands:  # last, as they may need what the setup installs
             start = merge.merged_list(self.box.record.template.start, self.applied.services, self.wanted.services)
             await self._restart_with({}, start)
             self.mark_applied("services")
+            changed.append("services")
+        if changed and not self.is_new:
+            restart = ", and was restarted for that" if was_running else ""
+            self.notes.append(f"Box {self.box.name} has the new {', '.join(changed)}{restart}.")
+
+    async def _apply_start_fields(self, fields: dict[str, Any], report: Report) -> bool:
+        """Returns False, with a note, if that would lose changes that wait in the box."""
+        report(Progress("applying the project's settings"))
+        try:
+            await self._apply_mounts(fields.get("mounts"))
+            await self._restart_with({key: value for key, value in fields.items() if key != "mounts"})
+        except DeskboxError as error:
+            if error.code != "in_use":
+                raise
+            self.notes.append(f"Box {self.box.name} does not have the new {', '.join(fields)} yet. {error}")
+            return False
+        return True
 
     def _fields(self, *keys: str) -> dict[str, Any]:
         return merge.spec_fields(self.box.record.spec, self.applied, self.wanted, keys)
@@ -182,7 +193,7 @@ class Update:
                     raise
             changed = [*fields, *([] if start is None else ["services"])]
             box.timeline.record(box.record, self.by, "project", notice=f"applied the project's {', '.join(changed)}")
-            if was_running and box.guest and fields:
+            if was_running and box.guest and not self.is_new:
                 box.guest.announce_restart("changed the project's settings")
 
         if fields or start is not None:

@@ -31,6 +31,7 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path, encoding):
         ("\nnetwork = none", "line 2"),
         ('network = "off"', "network: Input should be"),
         ('mounts = [{source = "/a", read_ony = true}]', "not read_ony"),
+        ('mounts = [{source = "."}]', "has the project's folder already"),
         ('labels = {"deskbox.branch" = "x"}', "Deskbox's own"),
         (b'env = {A = "caf\xe9"}', "env is not UTF-8"),
         pytest.param("a = " + "[" * 5000, "nested too deeply", id="deep"),
