@@ -712,7 +712,7 @@ class ProjectTrust(ResponseModel):
     """What a devcontainer.json has that Deskbox does not use."""
     digest: str
     review_modes: list[bool]
-    """For each box that the project has, the `review` that opens it."""
+    """For each box that the project has, the `review` that opens it. The one that was opened last is last."""
 
 
 class ProtectedPaths(ResponseModel):
