@@ -5,7 +5,7 @@ from .output import printable
 
 
 def begin(client: RestClient, box_id: str, name: str) -> None:
-    """Starts a new step for `diff` and `undo`. `name` is the run's terminal's, or `command`."""
+    """Starts a new step for `diff` and `undo`. `name` is the run's terminal's, or else one that no other run has."""
     client.call("POST", box_path(box_id, "/runs/begin"), {"name": name})
 
 

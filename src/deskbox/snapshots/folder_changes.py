@@ -124,7 +124,7 @@ class FolderChanges:
         protections, mount = self._folder.protections, self._folder.mount
         rules = Rules(
             hazard=protections.hazard,
-            is_secret=protections.is_secret,
+            is_secret=self._is_secret,
             is_protected=protections.is_protected,
             ignored=self._ignored,
             generated_names={".git"},
@@ -137,13 +137,17 @@ class FolderChanges:
         """Marks the patches that do not fit what git reads from the person's file."""
         paths = [each.change.path for each in entries if not each.folded]
         reasons = dict.fromkeys(filtered(self._folder.mount.source, paths), "it has a git filter, such as Git LFS")
-        reasons |= dict.fromkeys(filter(self._folder.protections.is_secret, paths), "it is a secret file")
+        reasons |= dict.fromkeys(filter(self._is_secret, paths), "it is a secret file")
         return [
             dataclasses.replace(each, not_for_git=reason)
             if (reason := reasons.get(each.change.path) or reasons.get((each.renamed_from or each.change).path))
             else each
             for each in entries
         ]
+
+    def _is_secret(self, path: str) -> bool:
+        """A branch's checkout holds nothing but what the box can read."""
+        return not self._folder.mount.branch and self._folder.protections.is_secret(path)
 
     def _ignored(self, folders: Sequence[str]) -> list[str]:
         """Asks the person's git. What the box writes for review does not reach that, but what it writes live does."""

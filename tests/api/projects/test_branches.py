@@ -158,16 +158,27 @@ def test_diff_undo_and_rollback_cover_the_boxs_checkout_and_its_branch(project):
     ok(work.box.post("/runs/begin"))
     work.agent("commit b; echo c > file")
     assert cli("diff", "--name-only").split() == ["added", "b", "modified", "file"]
-    assert json.loads(cli("undo", "-y", "--json"))["is_complete"]
+    undone = json.loads(cli("undo", "-y", "--json"))
     assert work.agent("git status -s; ls; cat file") == "a\napp\nfile\nfile"
     assert project.person(f"{LOG} -1 work; cat file") == "a\nuncommitted"
-    cli("undo", "-y")
+    cli("undo", "-y", "--to", undone["checkpoint"])
     assert project.person(f"{LOG} -1 work") == "b"
     assert work.agent("git status -s") == " M file"
     roll_back(work.box, snapshot)
     assert work.agent("git status -s; ls") == "a\napp\nfile"
     assert project.person(f"{LOG} -1 work") == "a"
     refused(work.box.post("/review/apply"), 400, "invalid_request")
+
+
+def test_the_command_runs_on_a_branch_and_sums_up(desk):
+    script = "git branch --show-current; echo 'use flake' > .envrc"
+    done = desk.server.cli("run", "--branch", "fix/login", "--", "sh", "-c", script, cwd=desk.folder)
+    assert (done.returncode, done.stdout) == (0, "fix/login\n"), done.stderr
+    assert "1 commit came back on fix/login:" in done.stderr
+    assert desk.person("git show fix/login:.envrc; git status -sb") == "use flake\n## main"
+    box = done.stderr.split()[-1]
+    assert "+use flake" in desk.server.cli("diff", "-b", box, cwd=desk.folder).stdout
+    assert desk.server.cli("rm", box).returncode == 0
 
 
 def test_a_submodules_commits_are_kept_and_its_uncommitted_changes_named(desk):

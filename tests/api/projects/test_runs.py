@@ -57,6 +57,18 @@ def test_what_a_run_leaves_running_does_not_hide_it(desk):
     assert "early" in last_run(desk)
 
 
+def test_a_command_stays_one_run_beside_another_and_an_abandoned_run_takes_in_no_later_one(desk):
+    desk.open()
+    begin(desk, "slow")
+    process = desk.box.start("touch one; echo; read line; touch two", keep_stdin_open=True)
+    run(desk, "ls")
+    ok(desk.box.post(f"/processes/{process['id']}/stdin", data="\n"))
+    desk.box.finish(process)
+    assert last_run(desk) == ["one", "two"]
+    run(desk, "touch three")
+    assert last_run(desk) == ["three"]
+
+
 def test_the_summary_says_what_a_run_did_and_what_to_do_next(desk):
     desk.person("commit .mcp.json {}; commit gone")
     desk.open()

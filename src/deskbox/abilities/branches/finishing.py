@@ -8,7 +8,6 @@ from ...auth.principal import Principal
 from ...base.errors import DeskboxError
 from ...base.phrases import abbreviate
 from ...box.box import Box
-from ...box.projects.runs import COMMAND
 from ...guest.shared import names
 from ...projects.branch_record import BranchRecord
 from ...projects.git import commits
@@ -62,9 +61,7 @@ async def _commit_the_rest(
         return "the branch was never checked out there"
     if operation := await folder.run(lambda: repository.operation):
         return f"a {operation} is in progress there"
-    # The caller's own command has ended, but its run may not have.
-    commands = box.folders.runs.find(COMMAND)
-    if await running(box, but=None if commands and commands.count > 1 else COMMAND):
+    if await running(box):
         return None if latest and latest == record.clean_at else "another run is still at work there"
     if problem := await checkout.run(box, checkout.COMMIT_THE_REST, branch, _LEFTOVER_MESSAGE):
         return problem

@@ -10,7 +10,7 @@ from typing import Literal
 from ...auth.principal import Principal
 from ...base.phrases import abbreviate
 from ...box.box import Box
-from ...box.projects.runs import COMMAND, Run
+from ...box.projects.runs import Run
 from ...box.traffic import Denial
 from ...guest.shared import names
 from ...projects.changes import FileChange, GitChange
@@ -22,10 +22,13 @@ from ...projects.git import commits
 from ...projects.git.repositories import git_errors
 from ...projects.mounted import MountedFolder
 from ...state.spec import Documented
+from ..shell import processes
 from ..terminal.registry import Terminals
 from .wording import CommitInfo, commit_lines, count
 
 _MAX_LISTED, _MAX_NAMED = 100, 5
+# How far a box's clock may lag, and how long a run's program may take to start.
+_CLOCK_SKEW, _START_SECONDS = 1, 60
 
 
 class ChangedFile(Documented):
@@ -73,10 +76,16 @@ async def end(principal: Principal, box: Box, name: str) -> RunSummary:
 
 async def running(box: Box, but: str | None = None) -> set[str]:
     """Returns the runs that are still going on. One whose window was closed may have ended without a word."""
-    if not (found := box.folders.runs.names - {but}) or box.state != "running":
-        return set()
-    terminals = {each.name for each in (await Terminals.of(box)).all() if each.is_running}
-    return found & (terminals | ({COMMAND} if box.folders.is_active else set()))
+    runs = {name: run for name, run in box.folders.runs.unfinished.items() if name != but}
+    found = set()
+    if runs and box.state == "running":
+        terminals = {each.name: each.is_running for each in (await Terminals.of(box)).all()}
+        commands = await processes.list_all(box, background=True) if runs.keys() - terminals.keys() else []
+        newest = max((each.started_at for each in commands if each.running), default=0)
+        found = {name for name, run in runs.items() if terminals.get(name, newest >= run.began_at - _CLOCK_SKEW)}
+    for name in runs.keys() - found if box.state != "paused" else ():
+        runs[name].is_over = box.clock.now() > runs[name].began_at + _START_SECONDS
+    return found
 
 
 class _Report:

@@ -5,7 +5,6 @@ from fastapi import APIRouter, Request
 from ...abilities.branches import finishing, opening
 from ...abilities.runs import summary
 from ...abilities.terminal.registry import Name
-from ...box.projects.runs import COMMAND
 from ...state.spec import StrictModel, SystemText
 from ..routing.context import box_of, boxes_of, principal_of
 
@@ -13,8 +12,8 @@ per_box = APIRouter()
 
 
 class RunBody(StrictModel):
-    name: Name = COMMAND
-    """The name of the run's terminal, if it has one."""
+    name: Name = "command"
+    """The name of the run's terminal, if it has one. Runs that overlap need different names."""
 
 
 class BranchBody(StrictModel):

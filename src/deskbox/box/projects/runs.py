@@ -13,9 +13,6 @@ from ...base.state_file import StateFile, StateFileError
 from ...projects.checkpoints.journal import RUN_GAP_SECONDS
 from ...projects.mounted import MountedFolder
 
-COMMAND = "command"
-"""The name of a run that has no terminal."""
-
 _FORMAT, _MAX_RUNS = 1, 64
 
 
@@ -24,8 +21,8 @@ class Run:
     began_at: float
     checkpoints: dict[str, int]
     """The latest of each folder's at that time, by the folder's path in the box."""
-    count: int = 1
-    """How many commands of this name are under way."""
+    is_over: bool = False
+    """Whether its program has ended, although nobody has asked for its summary."""
 
 
 class Runs:
@@ -44,38 +41,32 @@ class Runs:
         return {}
 
     @property
-    def names(self) -> set[str]:
-        return set(self._open)
+    def unfinished(self) -> dict[str, Run]:
+        return {name: run for name, run in self._open.items() if not run.is_over}
 
     def find(self, name: str) -> Run | None:
         return self._open.get(name)
 
     async def begin(self, name: str, now: float, running: Collection[str]) -> None:
         """`running` names the earlier runs that still go on. The folders must be up to date."""
-        if name in running:
-            self._open[name].count += name == COMMAND  # a terminal of that name is the same run
-        else:
-            self._open.pop(name, None)
+        if name not in running:
             marks = {}
             for folder in self._folders():
                 if folder.history:
                     marks[folder.mount.target] = await folder.run(functools.partial(self._mark, folder, not running))
+            self._open.pop(name, None)
             self._open[name] = Run(now, marks)
             if len(self._open) > _MAX_RUNS:
-                del self._open[next(iter(self._open))]
+                del self._open[min(self._open, key=running.__contains__)]
         self._idle_since, self._has_ended = None, False
         self._save()
 
     async def end(self, name: str, running: Collection[str], *, has_changes: bool) -> None:
-        if (run := self._open.get(name)) is None:
-            return
-        run.count -= 1
-        if not run.count:
-            del self._open[name]
-            for folder in () if running or has_changes else self._folders():
+        if (run := self._open.pop(name, None)) and not running:
+            for folder in () if has_changes else self._folders():
                 if (history := folder.history) and (since := run.checkpoints.get(folder.mount.target)) is not None:
                     await folder.run(functools.partial(history.drop_runs, self._box_id, since))
-            self._has_ended = not running
+            self._has_ended = True
             if self._idle_since is not None:  # nothing is left running
                 await self.before_request()
         self._save()
@@ -99,7 +90,7 @@ class Runs:
             self._idle_since = None
         for folder in self._folders():
             if history := folder.history:
-                history.set_lasting(self._box_id, bool(self._open) and self._idle_since is None)
+                history.set_lasting(self._box_id, bool(self.unfinished) and self._idle_since is None)
 
     def _mark(self, folder: MountedFolder, is_alone: bool) -> int:
         assert folder.history is not None
