@@ -63,8 +63,10 @@ def test_running_again_spares_what_the_last_run_left_in_the_background(on_pty):
     assert on_pty("sh", "-c", "kill $(cat pid)", named=True).wait() == 0
 
 
-def test_a_flood_arrives_whole(box, on_pty):
-    person = on_pty("exec", "-it", box.name, "seq 1500000")
+def test_a_flood_waits_for_a_slow_terminal_and_arrives_whole(box, on_pty):
+    person = on_pty("exec", "-it", box.name, "seq 1500000; touch done")
+    person.expect(b"1")
+    assert not box.succeeds("timeout 1.5 sh -c 'until [ -e done ]; do sleep 0.02; done'")
     assert person.wait() == 0
     assert person.received.split() == [b"%d" % number for number in range(1, 1500001)]
 
