@@ -51,8 +51,9 @@ class _Session:
         # Until the program has started, Ctrl+C still ends this process.
         try:
             self._socket.send(opening | {"cols": self._size[0], "rows": self._size[1], "person": user_name()})
-            while not (messages := self._socket.receive()):
-                pass
+            with output.working("Preparing the box"):
+                while not (messages := self._socket.receive()):
+                    pass
         except OSError as error:
             raise connection_lost_error(error) from None
         if isinstance(messages[0], dict) and messages[0]["type"] == "error":
