@@ -29,6 +29,7 @@ def test_each_argument_gets_values_of_its_kind(server, box, tmp_path):
         assert offered(server, tmp_path, "deskbox snapshot import sho") == {"shown"}
         assert offered(server, tmp_path, "deskbox exec ") >= {box.name}
         assert offered(server, tmp_path, f"deskbox exec {box.name} ") == set()
+        assert offered(server, tmp_path, "deskbox run cl") == {"claude"}
         assert offered(server, tmp_path, "deskbox create ") == set()
     finally:
         delete_snapshots(server)
