@@ -23,6 +23,14 @@ else:
     code = tty.run(client, box, name="job", argv=sys.argv[2:], cwd=None, env={})
 sys.exit(99 if code is None else code)
 """
+REPORT_SIZES = """
+import os, signal
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+while True:
+    print(*os.get_terminal_size())
+    signal.sigwait([signal.SIGWINCH])
+"""
 RAW = "stty raw -echo; "
 
 
@@ -73,11 +81,12 @@ def test_a_flood_waits_for_a_slow_terminal_and_arrives_whole(box, on_pty):
 
 @pytest.mark.parametrize(("term", "seen"), [("vt100", "vt100"), ("xterm-unheard-of", "xterm-256color")])
 def test_the_program_gets_the_terminal_s_kind_and_size_and_ctrl_c(box, on_pty, term, seen):
-    script = "trap 'stty size' WINCH; echo $TERM $COLORTERM ${PAGER-none} $(stty size); while :; do sleep 0.05; done"
+    # No loop of the shell's, since bash ignores a Ctrl+C that comes just as a child exits.
+    script = f"echo $TERM $COLORTERM ${{PAGER-none}}; exec python3 -uc '{REPORT_SIZES}'"
     person = on_pty("exec", "-it", box.name, script, env={"TERM": term, "COLORTERM": "24bit"})
-    person.expect(f"{seen} 24bit none 30 100\r\n".encode())
+    person.expect(f"{seen} 24bit none\r\n100 30\r\n".encode())
     person.resize(133, 41)
-    person.expect(b"41 133")
+    person.expect(b"133 41")
     person.type(b"\x03")
     assert person.wait() == 130
 
