@@ -1,7 +1,6 @@
 """Chooses the host directory that a box works in, and keeps the server from running programs in it."""
 
 import contextlib
-import hashlib
 import os
 import re
 import stat
@@ -42,6 +41,8 @@ def unsafe_reason(folder: Path, home: Path) -> str | None:
 
 def own_box_name(folder: Path) -> str:
     """Returns the name of a project's box."""
+    import hashlib  # slow to import, and most commands never name a box
+
     digest = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:8]
     return f"{re.sub(r'[^A-Za-z0-9]+', '-', folder.name).strip('-')[:30] or 'project'}-{digest}"
 

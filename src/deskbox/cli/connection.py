@@ -3,10 +3,10 @@
 import contextlib
 from argparse import Namespace
 from collections.abc import Iterable
-from http.client import HTTPResponse
 from typing import Any
 
 from ..base.home import Home
+from ..client.http_exchange import Response
 from ..client.rest import RestClient, resolve_home
 from ..client.server_settings import SettingsCheck, Use
 from . import output, progress, slow_requests
@@ -22,7 +22,7 @@ _USES: dict[str, Use] = {
 class _Client(RestClient):
     """Shows a spinner while a request that can be slow waits for its response, unless the command shows its own."""
 
-    def open(self, method: str, path: str, body: object = None, **options: Any) -> HTTPResponse:
+    def open(self, method: str, path: str, body: object = None, **options: Any) -> Response:
         label = None if progress.is_busy() else slow_requests.label_of(method, path)
         with output.working(label) if label else contextlib.nullcontext():
             return super().open(method, path, body, **options)

@@ -1,5 +1,6 @@
 """The entry point: parses the command line, runs the handler, and turns errors into an exit code."""
 
+import gc
 import json
 import os
 import sys
@@ -20,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         complete()
     argv = sys.argv[1:] if argv is None else argv
+    gc.disable()  # imports make no garbage
     parser = build_parser(only=next((word for word in argv if word != "--"), ""))
     args = parser.parse_args(argv)
     if "handler" not in args:
@@ -27,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     from ..base.settings import runtime_directory  # only now, as --help loads no settings
 
+    gc.freeze()  # so that the collector does not walk the modules, not even at exit
+    gc.enable()
     runtime_directory.export()
     try:
         exit_code: int | None = args.handler(args)

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import http.client
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -18,21 +17,19 @@ class NotRunError(DeskboxError):
 
 def post(rest: RestClient, path: str, exchange: Exchange) -> Iterator[dict[str, Any]]:
     """Yields the notifications about a request, and then its response."""
-    headers = rest.headers() | _routing_headers(exchange.request)
+    headers = _routing_headers(exchange.request)
     try:
         connection = rest.connect()
     except DeskboxError as error:
         raise NotRunError(error.code, error.message) from None
     try:
-        exchange.use(connection.sock)
-        with contextlib.suppress(ConnectionError):  # the server may have refused early, and said why
-            connection.request("POST", rest.target(path), encode(exchange.request), headers)
-        with connection.getresponse() as response:
-            if response.headers.get_content_type() == "text/event-stream":
+        exchange.use(connection)
+        with rest.exchange(connection, "POST", rest.target(path), headers, encode(exchange.request)) as response:
+            if response.headers.get("content-type", "").startswith("text/event-stream"):
                 yield from (json.loads(line[5:]) for line in response if line.startswith(b"data:"))
             else:
                 yield _parse(response.status, response.read())
-    except http.client.HTTPException:
+    except OSError:
         raise DeskboxError("outcome_unknown", BROKEN_CONNECTION) from None
     finally:
         connection.close()

@@ -5,11 +5,11 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..base.errors import DeskboxError
+from ..client.http_exchange import Response
 from ..client.rest import RestClient
 from ..guest.shared import text
 from ..guest.shared.atomic_write import AtomicWrite
@@ -50,7 +50,7 @@ def upload_archive(path: str) -> Iterator[Iterator[bytes]]:
 
 
 @contextlib.contextmanager
-def download(client: RestClient, response: HTTPResponse, label: str, total_bytes: int | None) -> Iterator[BinaryIO]:
+def download(client: RestClient, response: Response, label: str, total_bytes: int | None) -> Iterator[BinaryIO]:
     """Yields the response's body as a file. Reading it advances a progress bar."""
 
     class Body(io.RawIOBase):

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -106,6 +105,8 @@ def _register_as_client(home: Home) -> None:
 
 
 def _start(home: Home, search_path: str, defaults: Mapping[str, str]) -> None:
+    import subprocess  # slow to import, and a server is usually running
+
     log_path = home.logs / "server.log"
     # The server is for every project, so it takes no workspace from the one that happened to start it.
     env = {name: value for name, value in {**defaults, **os.environ}.items() if name != "SANDBOX_ROOT"}

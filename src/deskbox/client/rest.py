@@ -4,21 +4,24 @@ The command line uses this module directly, as it loads quickly. The SDK adds a 
 """
 
 import contextlib
-import http.client
 import json
 import os
 import socket
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
 from ..base.errors import DeskboxError
 from ..base.home import Home, connect_to
 from ..base.settings import OPTIONS, Settings, value_of
+from . import http_exchange
+from .http_exchange import Response
 
 CONNECT_TIMEOUT = 30
 NOTE_HEADER = "deskbox-note"
+_PORTS = {"http": 80, "https": 443}
+_SWITCHING_PROTOCOLS = 101
 
 
 def resolve_home(folder: str | os.PathLike[str] | None = None) -> Home:
@@ -104,19 +107,13 @@ class RestClient:
         query: Mapping[str, object] | None = None,
         stream: Iterable[bytes] | None = None,
         accept: str = "*/*",
-    ) -> http.client.HTTPResponse:
+    ) -> Response:
         """Sends `body` as JSON, or the bytes of `stream`. Raises DeskboxError for an error response."""
-        headers = {"Connection": "close", "Accept": accept, **self.headers()}
-        if body is not None:
-            headers["Content-Type"] = "application/json"
-        target = self.target(path, query)
-        connection = self.connect()
+        headers = {"Accept": accept} | ({} if body is None else {"Content-Type": "application/json"})
+        content = stream if body is None else json.dumps(body).encode()
         try:
-            with contextlib.suppress(ConnectionError):  # the server may have refused early, and said why
-                connection.request(method, target, stream if body is None else json.dumps(body).encode(), headers)
-            response = connection.getresponse()
-        except (OSError, http.client.HTTPException) as error:
-            connection.close()
+            response = self.exchange(self.connect(), method, self.target(path, query), headers, content)
+        except OSError as error:
             raise connection_lost_error(error) from None
         report_note(response.headers.get(NOTE_HEADER))
         if response.status >= 300:
@@ -128,30 +125,38 @@ class RestClient:
         """Switches a connection to another protocol, in which the server must not be the first to speak."""
         connection = self.connect()
         try:
-            headers = {"Connection": "Upgrade", **headers, **self.headers()}
-            connection.request("GET", self.target(path, query), headers=headers)
-            response = connection.getresponse()
-            if response.status != http.client.SWITCHING_PROTOCOLS:
-                raise error_from_response(response.status, response.read())
-        except (OSError, http.client.HTTPException) as error:
-            connection.close()
+            upgrading = {"Connection": "Upgrade", **headers}
+            with self.exchange(connection, "GET", self.target(path, query), upgrading) as response:
+                if response.status != _SWITCHING_PROTOCOLS:
+                    raise error_from_response(response.status, response.read())
+                return response.take_socket()
+        except OSError as error:
             raise self.unreachable_error(error) from None
-        upgraded: socket.socket = connection.sock
-        return upgraded
 
-    def read(self, response: http.client.HTTPResponse, size: int | None = None) -> bytes:
+    def exchange(
+        self,
+        connection: socket.socket,
+        method: str,
+        target: str,
+        headers: Mapping[str, str],
+        body: bytes | Iterable[bytes] | None = None,
+    ) -> Response:
+        """Sends a request with the token on a new connection, and returns the response, whatever its status."""
+        host = self._url.netloc.rpartition("@")[2] if self._url else "localhost"
+        host = host if host.isascii() else host.encode("idna").decode()
+        all_headers = {"Host": host, "Connection": "close", **self.headers(), **headers}
+        return http_exchange.exchange(connection, method, target, all_headers, body)
+
+    def read(self, response: Response, size: int | None = None) -> bytes:
         """Reads the response's body, or `size` bytes of it. Raises DeskboxError if the body breaks off."""
         try:
-            data = response.read(size)
-            if size and not data and response.length:
-                raise http.client.IncompleteRead(b"")
-        except (OSError, http.client.HTTPException) as error:
+            return response.read(size)
+        except OSError as error:
             raise connection_lost_error(error) from None
-        return data
 
-    def events(self, response: http.client.HTTPResponse) -> Iterator[dict[str, Any]]:
+    def events(self, response: Response) -> Iterator[dict[str, Any]]:
         """Yields the events of a JSON Lines body until it ends or breaks off. An `error` event is raised."""
-        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+        with contextlib.suppress(OSError, ValueError):
             for event in map(json.loads, response):
                 if event.get("type") == "error":
                     raise DeskboxError(event["code"], event["detail"])
@@ -169,19 +174,23 @@ class RestClient:
         message = f"No server is running on {self._home.path}. Start one with `deskbox serve`."
         return DeskboxError("server_unavailable", message)
 
-    def connect(self) -> http.client.HTTPConnection:
-        if self._url is None:
-            connection = http.client.HTTPConnection("localhost")
-            connection.sock = self.connect_unix_socket()
-        else:
-            kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
-            try:
-                connection = kind(self._url.netloc, timeout=CONNECT_TIMEOUT)
-                connection.connect()
-            except (OSError, http.client.InvalidURL) as error:
-                raise self.unreachable_error(error) from None
-        connection.sock.settimeout(self._timeout)
+    def connect(self) -> socket.socket:
+        try:
+            connection = _connect_over_tcp(self._url) if self._url else self.connect_unix_socket()
+        except (OSError, ValueError) as error:
+            raise self.unreachable_error(error) from None
+        connection.settimeout(self._timeout)
         return connection
+
+
+def _connect_over_tcp(url: SplitResult) -> socket.socket:
+    connection = socket.create_connection((url.hostname, url.port or _PORTS[url.scheme]), CONNECT_TIMEOUT)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if url.scheme == "http":
+        return connection
+    import ssl
+
+    return ssl.create_default_context().wrap_socket(connection, server_hostname=url.hostname)
 
 
 def connection_lost_error(error: Exception | None = None) -> DeskboxError:

@@ -43,7 +43,7 @@ def warm_count(value: object) -> tuple[str | None, int]:
     return template or None, int(count)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)  # Settings has the methods
 class KubernetesSettings:
     kube_config: Path | None = setting(
         None, local_path, "On kubernetes, the kubeconfig. Default: KUBECONFIG, the service account, ~/.kube/config."

@@ -98,7 +98,7 @@ def token_text(value: object) -> str:
     return str(value)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)  # it holds tokens
 class Settings(KubernetesSettings):
     home: Path = setting(Path("~/.deskbox"), local_path, "The directory that holds boxes, tokens and config.toml.")
     addr: tuple[str, int] | None = setting(
