@@ -16,6 +16,7 @@ from ..api.rest import (
     ports,
     projects,
     review,
+    runs,
     secrets,
     server,
     shell,
@@ -38,7 +39,7 @@ from ..manager.projects.projects import Projects
 
 # FastAPI tries routes in order, so the most used come first.
 _ABILITIES = browser, shell, files, code, terminal, attach, live_view, cdp, desktop, ports, ssh
-_BOX_MANAGEMENT = agents, control, snapshots, undo, review, network, timeline, boxes, server
+_BOX_MANAGEMENT = agents, control, snapshots, undo, runs, review, network, timeline, boxes, server
 _SERVER_WIDE = agents, desktop, terminal, tokens, ports, snapshots, secrets, timeline
 _DASHBOARD = pages, links, overview
 

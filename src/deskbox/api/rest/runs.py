@@ -8,7 +8,7 @@ from ...abilities.terminal.registry import Name
 from ...state.spec import StrictModel, SystemText
 from ..routing.context import box_of, boxes_of, principal_of
 
-per_box = APIRouter()
+per_box = APIRouter(tags=["snapshots"])
 
 
 class RunBody(StrictModel):

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Query, Request
 from ...snapshots import undo as undos
 from ...state.spec import SystemText
 from ..routing.context import Offset, box_of, principal_of
-from . import runs
 
 per_box = APIRouter(tags=["snapshots"])
 
@@ -27,6 +26,3 @@ async def list_checkpoints(
 async def undo(request: Request, body: undos.UndoRequest | None = None) -> undos.Undo:
     """Take back the box's changes in a mounted folder, and keep everyone else's. The box is frozen meanwhile."""
     return await undos.undo(principal_of(request), box_of(request), body or undos.UndoRequest())
-
-
-per_box.include_router(runs.per_box)
