@@ -1,4 +1,4 @@
-"""Finding the box that a command means, opening a project's, and translating between its paths and this machine's."""
+"""Finding the box that a command means, and translating between its paths and this machine's."""
 
 import dataclasses
 import functools
@@ -10,17 +10,17 @@ from typing import Any, Literal
 
 from ..base import workspace
 from ..base.errors import DeskboxError
-from ..base.settings import OPTIONS, value_of
-from ..base.settings.environment import TOKEN_VARIABLES
 from ..base.workspace import PROJECT_FILE, REVIEW_SUFFIX, own_box_name
 from ..client import local_server
 from ..client.rest import RestClient, box_path
-from ..client.server_settings import SettingsCheck
 from ..guest.shared import names
 from . import output
 from .arguments import argument
 from .connection import client_of, home_of, unchecked_client_of
-from .jobs import follow_job
+from .project_opening import OpenedProject as OpenedProject
+from .project_opening import current_folder as current_folder
+from .project_opening import open_project as open_project
+from .project_opening import reach_project as reach_project
 
 PATHS = argument("paths", nargs="*", metavar="PATH")
 _BOX_HELP = "Default: the box that works on the current folder, or default."
@@ -131,75 +131,6 @@ class ProjectBox:
         if (here := self.here) and Path(path).is_relative_to(here.target):
             return os.path.relpath(here.source / Path(path).relative_to(here.target), current_folder())
         return path
-
-
-@dataclasses.dataclass(frozen=True)
-class OpenedProject:
-    client: RestClient
-    id: str
-    """The box's id, which unlike its name cannot pass to another box."""
-    name: str
-    folder: Path | None
-    """The project's folder, or None if it is not safe to share."""
-    cwd: str
-    """The current folder as the box sees it, or the box's workspace if the box does not see it."""
-    notes: list[str]
-    """Sentences for the person, which the caller prints. One says what waits for trust."""
-    awaiting_trust: list[str]
-    """The keys of the project's settings whose change does not apply until the person runs `deskbox trust`."""
-
-    def print_notes(self) -> None:
-        for note in self.notes:
-            output.print_note(f"deskbox: {note}")
-
-
-def open_project(
-    args: Namespace,
-    *,
-    root: Path | None = None,
-    review: bool | None = None,
-    search_parents: bool = True,
-    run_setup: bool = True,
-) -> OpenedProject:
-    """Starts the server unless one runs, and creates or updates the box of the project that we are in.
-
-    `root` names the project's folder. Without `search_parents`, the project is SANDBOX_ROOT or the current folder.
-    """
-    client, place = reach_project(args, root, search_parents=search_parents)
-    SettingsCheck(client, home_of(args), for_project=True).require()
-    try:
-        opened = follow_job(client, "/v1/projects", place | {"review": review, "run_setup": run_setup})
-    except DeskboxError as error:
-        if error.code != "not_found":
-            raise
-        message = f"{error} If the server is of an earlier release, run `deskbox shutdown` and try again."
-        raise DeskboxError(error.code, message) from None
-    box, folder = opened["box"], opened["folder"] and Path(opened["folder"])
-    notes, awaiting = opened["notes"], opened["awaiting_trust"]
-    if awaiting:
-        source = f"{opened['file']} changes" if opened["file"] else "With no deskbox.toml, the project changes"
-        notes.append(f"{source} {', '.join(awaiting)}, which does not apply until you run `deskbox trust`.")
-    return OpenedProject(client, box["id"], box["name"], folder, opened["cwd"], notes, awaiting)
-
-
-def reach_project(
-    args: Namespace, root: Path | None = None, *, search_parents: bool = True
-) -> tuple[RestClient, dict[str, Any]]:
-    """Starts the server unless one runs. Returns a client, and the fields that tell the server which project."""
-    home, client, cwd = home_of(args), unchecked_client_of(args), current_folder()
-    if client.remote_url:
-        raise DeskboxError("invalid_request", "A server at DESKBOX_URL cannot mount this folder. Pass --box.")
-    given = root or (None if search_parents else value_of(OPTIONS["root"], os.environ))
-    root = Path(os.path.abspath(os.path.expanduser(given))) if given else None
-    shared = root or workspace.enclosing_project(cwd, home.path)
-    if not (shared or workspace.unsafe_reason(cwd, home.path)):
-        shared = cwd
-    with output.working("Starting the server"):
-        local_server.ensure_server(home, workspace.search_path_without(shared))
-    unsent = (*TOKEN_VARIABLES, "DESKBOX_TOKEN")
-    variables = {name: text for name, text in os.environ.items() if name.startswith("DESKBOX_") and name not in unsent}
-    place = {"cwd": str(workspace.logical_path(cwd)), "root": root and str(workspace.logical_path(root))}
-    return client, place | {"search_parents": search_parents, "variables": variables}
 
 
 def find(args: Namespace) -> ProjectBox:
@@ -361,10 +292,3 @@ def _folders(box: dict[str, Any]) -> list[SharedFolder]:
         if not mount["read_only"]
     )
     return sorted(found, key=lambda folder: folder.source, reverse=True)
-
-
-def current_folder() -> Path:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:  # a box may have deleted it, which is just when one wants to see that or undo it
-        return Path(os.path.realpath(os.environ.get("PWD", "/")))

@@ -98,7 +98,7 @@ class Projects:
             report(Progress("waiting for another command to prepare the project's box"))
         async with self._locks[location.folder]:
             project = await self._read(location)
-            notes = self._first_notes(project)
+            notes = self._first_notes(project, request)
             self._save(project)
             try:
                 box = await self._box_for(by, project, request, notes, report)
@@ -203,10 +203,11 @@ class Projects:
             self._states.save(project.state)
             project.stored = _copy(project.state)
 
-    def _first_notes(self, project: _Project) -> list[str]:
+    def _first_notes(self, project: _Project, place: ProjectPlace) -> list[str]:
         location, file = project.location, project.file
         if reason := location.unsafe_reason:
-            return [f"{location.folder} is not shared with the box, as {reason}. To share it, pass --root."]
+            advice = "Go to a project's folder" if place.search_parents else "To share it, pass --root"
+            return [f"{location.folder} is not shared with the box, as {reason}. {advice}."]
         seen = hashlib.sha256(ascii(file).encode()).hexdigest()
         if seen == project.state.seen:
             return []
