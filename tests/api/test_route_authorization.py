@@ -36,7 +36,7 @@ BODIES = {
     "/(shell/.*|processes)": {"cmd": "true"},
     "/browser/click": {"selector": "a"},
     "/browser/act": {"url": "about:blank"},
-    "/files/edit": {"new_text": ""},
+    "/files/edit": {"old_text": "a", "new_text": ""},
     "/terminals": {"name": "other"},
     "/terminals/{name}/input": {"text": "a"},
     "/resize": {"cols": 80, "rows": 24},
