@@ -127,9 +127,9 @@ class EditArguments(FileArguments):
 @tool("EditFile", read_only=False)
 async def edit_file(caller: Caller, args: EditArguments) -> str:
     """Replace exact text in a file, keeping its encoding and line endings."""
+    scope = await caller.scope(args.box)
     listed = [filesystem.Replacement(each.old_text, each.new_text, bool(each.replace_all)) for each in args.edits or ()]
     edits = filesystem.replacements(args.old_text, args.new_text, args.replace_all, listed)
-    scope = await caller.scope(args.box)
     edited = await filesystem.edit(scope, args.path, edits, encoding=args.encoding)
     lines = ", ".join(map(str, edited.lines)) + (", ..." if edited.replacements > len(edited.lines) else "")
     plural = "s" if edited.replacements > 1 else ""

@@ -191,9 +191,10 @@ async def write_file(request: Request, body: WriteBody) -> WriteResult:
 @per_box.post("/edit")
 async def edit_file(request: Request, body: EditBody) -> EditResult:
     """Replace exact text, keeping the file's encoding, line endings, metadata and symlinks."""
+    scope = await scope_of(request, body.user)
     listed = [filesystem.Replacement(each.old_text, each.new_text, each.replace_all) for each in body.edits or ()]
     edits = filesystem.replacements(body.old_text, body.new_text, body.replace_all, listed)
-    edited = await filesystem.edit(await scope_of(request, body.user), body.path, edits, encoding=body.encoding)
+    edited = await filesystem.edit(scope, body.path, edits, encoding=body.encoding)
     return EditResult(path=body.path, replacements=edited.replacements, encoding=edited.encoding)
 
 
