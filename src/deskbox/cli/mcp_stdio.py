@@ -120,6 +120,7 @@ class StdioServer:
             # A pull can take minutes, and a client gives up on a server that does not list its tools in seconds.
             if method in _LISTS and self._has_project:
                 with contextlib.suppress(DeskboxError, OSError):
+                    upstream.settings_check.require()
                     yield from post(upstream.rest, f"/v1/mcp?one_box=true&{upstream.query}", exchange)
             if (token := exchange.request["params"]["_meta"].get("progressToken")) is not None:
                 # Progress must grow, and the server's own numbers for this call will start from 2.

@@ -113,7 +113,7 @@ def test_writing_keeps_the_rest_is_idempotent_and_can_be_taken_back(home, client
 
 
 def test_taking_rules_back_keeps_the_persons_own_and_a_box_gets_a_copy_without_ours(home):
-    path = put(clients.rules_of("claude-code").file, '{"permissions": {"deny": ["Write"]}}')
+    path = put(clients.rules_of("claude-code", {}).file, '{"permissions": {"deny": ["Write"]}}')
     write("claude-code", home, rules=True)
     settings = json.loads(path.read_text())
     assert settings["permissions"]["deny"][:2] == ["Write", "Bash"]
@@ -123,6 +123,12 @@ def test_taking_rules_back_keeps_the_persons_own_and_a_box_gets_a_copy_without_o
     assert client_rules.without_rules(home, path, settings) == theirs
     remove("claude-code", home)
     assert json.loads(path.read_text()) == theirs
+
+
+def test_codexs_permission_profile_is_tightened_too_as_it_overrides_the_sandbox_mode(home):
+    path = put(clients.config_path("codex"), 'default_permissions = ":workspace"\n')
+    write("codex", home, rules=True)
+    assert tomllib.loads(path.read_text())["default_permissions"] == ":read-only"
 
 
 def test_geminis_rules_are_a_file_of_their_own(home):

@@ -45,15 +45,19 @@ def config_path(client: str) -> Path:
     return _applications_folder() / "Code/User/mcp.json"
 
 
-def rules_of(client: str) -> Rules | None:
+def rules_of(client: str, config: dict[str, Any]) -> Rules | None:
+    """`config` is the content of the client's `config_path`."""
     match client:
         case "claude-code":
             file = _folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
             return Rules(file, {("permissions", "deny"): _CLAUDE_TOOLS})
         case "codex":
             # No setting removes its apply_patch, but in a read-only sandbox that needs the person's approval.
-            features = {("features", name): False for name in ("shell_tool", "view_image")}
-            return Rules(config_path(client), {("sandbox_mode",): "read-only", **features})
+            values: dict[tuple[str, ...], Any] = {("sandbox_mode",): "read-only"}
+            if "default_permissions" in config:  # it takes precedence
+                values["default_permissions",] = ":read-only"
+            values |= {("features", name): False for name in ("shell_tool", "view_image")}
+            return Rules(config_path(client), values)
         case "gemini":
             rule = {"toolName": _GEMINI_TOOLS, "decision": "deny", "priority": 999}
             return Rules(config_path(client).parent / "policies" / GEMINI_POLICY, {("rule",): [rule]})

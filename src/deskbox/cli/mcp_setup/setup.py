@@ -23,7 +23,7 @@ class Setup:
         self.config = ConfigFile(clients.config_path(client))
         self.config.require_table(self._key)
         self.config.require_writable()
-        self.rules = clients.rules_of(client)
+        self.rules = clients.rules_of(client, self.config.data)
         self.notes: list[str] = []
         self._files = {self.config.path: self.config}
         self._has_token = False
