@@ -6,7 +6,6 @@ import os
 import pty
 import signal
 import subprocess
-import sys
 import tomllib
 
 import anyio
@@ -100,18 +99,9 @@ def test_the_client_can_name_the_project_but_not_share_the_home(server, is_home)
         assert "note" not in client.receive()["result"]["structuredContent"]
 
 
-def test_tools_are_listed_and_progress_is_sent_while_the_box_is_being_made(server):
-    gate = server.folder / "gate"
-    os.mkfifo(gate)
-    # A client that waits at this pipe stands in for a pull: it keeps the project from being opened.
-    script = (
-        "import sys; from deskbox.cli import main, mcp_upstream as upstream; real = upstream.open_project;"
-        f"upstream.open_project = lambda *a, **k: (open({str(gate)!r}).read(), real(*a, **k))[1];"
-        "sys.exit(main.main(['mcp']))"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], env=server.env, cwd=server.workspace, **pipes) as process:
-        client = Stdio(process)
+def test_tools_are_listed_and_progress_is_sent_while_the_box_is_being_set_up(server):
+    (server.workspace / "deskbox.toml").write_text('setup = ["until [ -e gate ]; do sleep 0.05; done"]')
+    with stdio(server) as client:
         try:
             client.send(id=1, method="tools/list")
             early = client.receive()["result"]
@@ -119,13 +109,23 @@ def test_tools_are_listed_and_progress_is_sent_while_the_box_is_being_made(serve
             client.send(id=2, method="tools/call", params=params)
             assert client.receive()["params"]["message"] == "Preparing the box"
         finally:
-            gate.write_text("")
-            gate.unlink()
+            (server.workspace / "gate").touch()
         while "result" not in (message := client.receive()):
             pass
         assert message["result"]["structuredContent"]["exitCode"] == 0
         client.send(id=3, method="tools/list")
         assert client.receive()["result"] == early
+
+
+def test_a_call_works_with_a_template_that_is_for_the_project_alone(server, monkeypatch):
+    monkeypatch.setitem(server.env, "DESKBOX_TEMPLATE", "plain")
+    ok(server.owner.put("/v1/templates/plain", json={"env": {"FRUIT": "fig"}}))
+    try:
+        with stdio(server) as client:
+            client.start_command(1, "echo $FRUIT")
+            assert "fig" in client.receive()["result"]["content"][0]["text"]
+    finally:
+        ok(server.owner.delete("/v1/templates/plain"))
 
 
 @pytest.mark.anyio

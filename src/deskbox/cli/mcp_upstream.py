@@ -21,7 +21,9 @@ class Upstream:
         self._args = args
         self.home = home_of(args)
         self.rest = unchecked_client_of(args)
-        self.settings_check = SettingsCheck(self.rest, self.home, uses_default_box=args.box == "default")
+        self.settings_check = SettingsCheck(
+            self.rest, self.home, uses_default_box=args.box == "default", for_project=not args.box
+        )
         if args.box and args.root:
             raise DeskboxError("invalid_request", "A box that exists has its folders already. Pass --box or --root.")
         if self.rest.remote_url and not args.box:

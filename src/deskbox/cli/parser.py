@@ -55,7 +55,7 @@ _COMMANDS = {
     "whatsapp": ("accounts", "Pair and run native WhatsApp."),
     "agent": ("agent", "Give a model a task in a box for the current folder, or talk with it."),
     "skill": ("agent", "Teach your own agent to use Deskbox."),
-    "connect": ("mcp", "Print the configuration for an MCP client, or the environment variables for E2B's SDK."),
+    "connect": ("mcp", "Print or write an MCP client's configuration, or print the variables for E2B's SDK."),
     "token": ("tokens", "Create, list and revoke tokens."),
     "completion": ("completion", "Print the script that completes commands, flags and names in your shell."),
     "doctor": ("doctor", "Check this machine, and say how to fix what is missing."),
