@@ -99,9 +99,10 @@ def test_the_client_can_name_the_project_but_not_share_the_home(server, is_home)
         assert "note" not in client.receive()["result"]["structuredContent"]
 
 
-def test_tools_are_listed_and_progress_is_sent_while_the_box_is_being_set_up(server):
-    (server.workspace / "deskbox.toml").write_text('setup = ["until [ -e gate ]; do sleep 0.05; done"]')
-    with stdio(server) as client:
+def test_tools_are_listed_and_progress_is_sent_while_the_box_is_being_set_up(server, tmp_path):
+    (tmp_path / "deskbox.toml").write_text('setup = ["until [ -e gate ]; do sleep 0.05; done"]')
+    stdout_of(server.cli("trust", "--yes", cwd=tmp_path))
+    with stdio(server, cwd=tmp_path) as client:
         try:
             client.send(id=1, method="tools/list")
             early = client.receive()["result"]
@@ -109,7 +110,7 @@ def test_tools_are_listed_and_progress_is_sent_while_the_box_is_being_set_up(ser
             client.send(id=2, method="tools/call", params=params)
             assert client.receive()["params"]["message"] == "Preparing the box"
         finally:
-            (server.workspace / "gate").touch()
+            (tmp_path / "gate").touch()
         while "result" not in (message := client.receive()):
             pass
         assert message["result"]["structuredContent"]["exitCode"] == 0
