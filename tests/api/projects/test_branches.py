@@ -200,7 +200,8 @@ def test_a_subfolders_branch_takes_nothing_from_the_rest_of_the_persons_checkout
     desk.person("commit outside; echo edited > outside; echo new > new")
     desk.open("app")
     work = Branch(desk, "work")
-    work.agent("echo x > second; git add -A; git commit -qam second; echo y > third; rm -rf ../.git/* || true")
+    work.agent("echo x > second; git add -A; git commit -qam second")
+    work.agent("echo y > third; rm -rf ../.git/* || true")
     work.finish()
     assert desk.person("git diff --name-only main work") == "app/second\napp/third"
 
