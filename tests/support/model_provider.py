@@ -107,7 +107,11 @@ def _responses(item, name, model):
             yield {"type": "response.output_text.delta", "content_index": 0, "delta": letter, **place}
         output = output | {"content": [{"type": "output_text", "text": item, "annotations": []}]}
     yield {"type": "response.output_item.done", "output_index": 0, "item": output | {"status": "completed"}}
-    yield {"type": "response.completed", "response": response | {"status": "completed", "output": [output]}}
+    usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
+    yield {
+        "type": "response.completed",
+        "response": response | {"status": "completed", "output": [output], "usage": usage},
+    }
 
 
 def _messages(item, name, model):

@@ -9,6 +9,8 @@ from .arguments import CommandSet
 # Each command's module in commands/ and its summary, in the order of `deskbox --help`, which imports no command.
 _COMMANDS = {
     "run": ("run", "Run a coding agent, a command or a shell in the project's box."),
+    "sign-in": ("sign_in", "Sign in to an agent's subscription, once for all projects."),
+    "sign-out": ("sign_in", "Delete an agent's sign-in."),
     "serve": ("server", "Run the server."),
     "mcp": ("mcp", "Serve MCP on stdio, in a box for the current folder."),
     "trust": ("trust", "Show what the project's deskbox.toml loosens, and put that in force."),

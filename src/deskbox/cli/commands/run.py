@@ -13,6 +13,7 @@ from .. import output, piped, project, runs, tty
 from ..arguments import CommandSet, argument, flag, key_values
 from ..connection import client_of, home_of, unchecked_client_of
 from ..jobs import follow_job
+from . import sign_in
 
 _OPTIONS = (
     flag("--review", help="Work on a private copy, and hold the changes for `deskbox apply`."),
@@ -140,6 +141,8 @@ def _launch(args: Namespace, place: _Place, agent: str | None, words: list[str])
     if not client.remote_url:
         surroundings |= {"home": os.path.expanduser("~"), "search_path": os.environ.get("PATH", "")}
     with output.working(f"Getting {agent} ready"):
+        launch = follow_job(client, box_path(place.box, route), surroundings)
+    if launch["needs_sign_in"] and sign_in.offer(client, agent):
         launch = follow_job(client, box_path(place.box, route), surroundings)
     for note in launch["notes"]:
         output.print_note(f"deskbox: {note}")

@@ -33,5 +33,16 @@ class AsyncAgents(AsyncResource):
         )
         return parse_response(models.Launch, launch)
 
+    async def begin_sign_in(
+        self, name: str, *, search_path: str | None = None, on_progress: OnProgress | None = None
+    ) -> models.Login:
+        """Creates a box for an agent's login, and returns the command that a person has to run on its terminal."""
+        login = await self._run_job(on_progress, "POST /v1/agents/{name}/sign-in", name=name, search_path=search_path)
+        return parse_response(models.Login, login)
+
+    async def finish_sign_in(self, name: str, box: str) -> None:
+        """Stores the tokens of that login for all projects, and deletes its box."""
+        await self._json("PUT /v1/agents/{name}/sign-in", name=name, box=box)
+
     async def list(self) -> list[models.AgentInfo]:
         return await self._models(models.AgentInfo, "agents", "GET /v1/agents")
