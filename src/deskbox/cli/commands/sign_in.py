@@ -65,5 +65,6 @@ def _log_in(client: RestClient, agent: str) -> None:
         with contextlib.suppress(DeskboxError):  # the box also ends by itself
             client.call("DELETE", box_path(login["box"]))
         raise
+    output.print_note("")  # a login may not end its last line
     client.call("PUT", route, {"box": login["box"]})
     output.print_note("deskbox: Signed in for all projects. The tokens stay outside their boxes.")
