@@ -9,13 +9,13 @@ import contextlib
 import logging
 import ssl
 import time
+import weakref
 from collections.abc import AsyncIterator
 
 from pydantic import BaseModel, Field, FiniteFloat
 
 from ..auth.principal import OWNER
 from ..base import rpc
-from ..base.errors import DeskboxError
 from ..base.home import Home, listen_at
 from ..state.sign_in import StoredSignIn, placeholder_for, refresh_placeholder, without_signature
 from ..state.vault import StoredSecret, Value
@@ -25,6 +25,8 @@ from .manager import BoxManager
 _TIMEOUT = 30
 # Boxes notice an expiry at about the same time, and share one refresh.
 _SHARED_SECONDS = 60
+# A provider may lock an account whose refreshes fail in quick succession.
+_PAUSE_AFTER_FAILURE = 0.5
 
 _Reply = tuple[int, rpc.Fields]
 
@@ -47,6 +49,8 @@ class TokenRefresher:
         self._locks: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
         self._latest: dict[str, tuple[float, _Tokens]] = {}
         """By placeholder, the time and the result of the last refresh."""
+        self._box_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._updates = weakref.WeakValueDictionary[str, asyncio.Task[None]]()
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -64,10 +68,16 @@ class TokenRefresher:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
             request, _ = await rpc.read(reader)
-            async with self._locks[request["placeholder"]]:
-                status, body = await self._answer(request)
-            if status == 200:
-                await self._update_boxes(request["placeholder"], request["box_id"])
+            # A box waits for its own requests first, so one that floods the server delays no other box's refresh.
+            async with self._box_locks.setdefault(request["box_id"], asyncio.Lock()):
+                if reader.at_eof():
+                    return
+                async with self._locks[request["placeholder"]]:
+                    status, body = await self._answer(request)
+                if status != 200:
+                    await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+                elif update := self._updates.get(request["box_id"]):
+                    await asyncio.wait([update])  # the agent is about to use the new token
             if not writer.is_closing():
                 writer.write(rpc.encode({"status": status, "body": body}))
 
@@ -86,6 +96,7 @@ class TokenRefresher:
                 log.warning("A sign-in was not refreshed: %s %s.", sign_in.token_url, problem)
                 return _error(502, "temporarily_unavailable", f"{sign_in.token_url} {problem}. Try again.")
             await self._store(sign_in, tokens)
+            self._update_boxes(placeholder)
             self._latest[placeholder] = (when := time.time()), tokens
         body = {
             "token_type": "Bearer",
@@ -109,15 +120,12 @@ class TokenRefresher:
                     vault.enforce(vault.all | {name: _refreshed(secret, secret.sign_in, tokens)}, writer)
         await writer.flush()
 
-    async def _update_boxes(self, placeholder: str, asking_id: str) -> None:
-        """Gives the egress worker the new token for every box, and waits for the one that is about to use it."""
-        secret, waits = self._find(placeholder), []
+    def _update_boxes(self, placeholder: str) -> None:
+        """Starts giving the egress worker the new token, for each box that has the sign-in."""
+        secret = self._find(placeholder)
         for box in self._boxes.list(OWNER):
             if secret and secret.is_bound_to(box.record):
-                applying = self._boxes.tasks.spawn(secrets.apply_to(box), quiet=True)
-                waits += [applying] if box.record.id == asking_id else []
-        with contextlib.suppress(DeskboxError):
-            await asyncio.gather(*waits)
+                self._updates[box.record.id] = self._boxes.tasks.spawn(secrets.apply_to(box), quiet=True)
 
 
 async def _ask_provider(sign_in: StoredSignIn, request: rpc.Fields) -> tuple[int, _Tokens | None]:
