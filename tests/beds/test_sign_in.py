@@ -101,7 +101,7 @@ def test_an_agent_signs_in_once_and_then_works_and_refreshes_in_a_project_with_n
     on_machine = server.user_home / FILES.split()[list(AGENTS).index(name)]
     on_machine.parent.mkdir(parents=True, exist_ok=True)
     on_machine.write_text('{"refresh_token": "the-machines-own"}')
-    subscriptions.lifetime = 1
+    subscriptions.lifetime = 1 if name in ("gemini", "opencode") else 3600  # the others also refresh after a 401
     with on_terminal(server, "sign-in", name) as terminal:
         if name in ASKS_FOR_CODE:
             terminal.expect(ASKS_FOR_CODE[name])
