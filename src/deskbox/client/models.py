@@ -443,6 +443,12 @@ class Listing(ResponseModel):
     total: int
 
 
+class Login(ResponseModel):
+    box: str
+    argv: list[str]
+    env: dict[str, str]
+
+
 class Match(ResponseModel):
     path: str
     type: SkipValidation[Literal["dir", "file"]]

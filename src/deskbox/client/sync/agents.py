@@ -32,5 +32,16 @@ class Agents(Resource):
         launch = self._run_job(on_progress, route, name=name, box=box, env=env, home=home, search_path=search_path)
         return parse_response(models.Launch, launch)
 
+    def begin_sign_in(
+        self, name: str, *, search_path: str | None = None, on_progress: OnProgress | None = None
+    ) -> models.Login:
+        """Creates a box for an agent's login, and returns the command that a person has to run on its terminal."""
+        login = self._run_job(on_progress, "POST /v1/agents/{name}/sign-in", name=name, search_path=search_path)
+        return parse_response(models.Login, login)
+
+    def finish_sign_in(self, name: str, box: str) -> None:
+        """Stores the tokens of that login for all projects, and deletes its box."""
+        self._json("PUT /v1/agents/{name}/sign-in", name=name, box=box)
+
     def list(self) -> list[models.AgentInfo]:
         return self._models(models.AgentInfo, "agents", "GET /v1/agents")
