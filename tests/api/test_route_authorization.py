@@ -37,6 +37,7 @@ BODIES = {
     "/browser/click": {"selector": "a"},
     "/browser/act": {"url": "about:blank"},
     "/files/edit": {"old_text": "a", "new_text": ""},
+    "/projects.*": {"cwd": "/nonexistent"},
     "/terminals": {"name": "other"},
     "/terminals/{name}/input": {"text": "a"},
     "/resize": {"cols": 80, "rows": 24},

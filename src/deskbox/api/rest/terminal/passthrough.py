@@ -27,6 +27,8 @@ class _Opening(Program):
 
 
 async def serve(socket: WebSocket, name: str) -> None:
+    box_of(socket)
+    principal_of(socket).require_owner("pass a terminal through")
     await accept(socket)
     with contextlib.suppress(WebSocketDisconnect):
         if (first := await socket.receive())["type"] != "websocket.receive":
@@ -48,7 +50,6 @@ def _parse(text: str) -> _Opening:
 
 async def _run(socket: WebSocket, name: str, opening: _Opening) -> dict[str, object] | None:
     principal, box = principal_of(socket), box_of(socket)
-    principal.require_owner("pass a terminal through")
     size, is_new, denied_before = (
         clamp_size(opening.cols, opening.rows),
         opening.type == "start",
