@@ -177,9 +177,11 @@ def test_writing_twice_makes_one_token_and_a_broken_file_none(box, tmp_path):
 def test_on_a_terminal_the_rules_are_offered(server, tmp_path, answer):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{answer}\n".encode())
-    argv, env = [*server.program, "connect", "claude-code", "--stdio", "--write"], {"CLAUDE_CONFIG_DIR": str(tmp_path)}
-    subprocess.run(argv, env=server.env | env, stdin=terminal, stdout=terminal, stderr=terminal, check=True)
+    (path := tmp_path / "config.toml").write_text("# mine\n")
+    argv, env = [*server.program, "connect", "codex", "--stdio", "--write"], server.env | {"CODEX_HOME": str(tmp_path)}
+    subprocess.run(argv, env=env, stdin=terminal, stdout=terminal, stderr=terminal, check=True)
     os.close(terminal)
     os.close(keyboard)
-    assert "deskbox" in json.loads((tmp_path / ".claude.json").read_text())["mcpServers"]
-    assert (tmp_path / "settings.json").exists() == (answer == "y")
+    written = tomllib.loads(path.read_text())
+    assert ("deskbox" in written["mcp_servers"], "features" in written) == (True, answer == "y")
+    assert (server.home / "codex.config.toml.backup").read_text() == "# mine\n"

@@ -49,8 +49,8 @@ def _edit_files(args: Namespace) -> None:
     if not (args.own_tools or args.remove or is_off) and _wants_own_tools_off(args, setup):
         setup = Setup(args.client, home_of(args))  # the client may have saved its files while the person thought
         setup.turn_own_tools_off()
-        is_off, written = True, list(dict.fromkeys(written + setup.save()))
-        notes = list(dict.fromkeys(notes + setup.notes))
+        is_off, written = True, list(dict.fromkeys(written + setup.save(written)))
+        notes = notes + setup.notes
     lines = [f"Wrote {path}" for path in written] or [f"Nothing had to change in {setup.config.path}"]
     output.print_result(args, {"written": list(map(str, written)), "own_tools_off": is_off}, "\n".join(lines))
     for note in [*notes, *_next_steps(args, setup, is_off=is_off, has_changed=bool(written))]:

@@ -1,5 +1,6 @@
 """Putting Deskbox's entry and rules into a client's files, and taking them out again."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,8 @@ class Setup:
             client_rules.take_back(self._rules_file(), changes)
             self._changes = []
 
-    def save(self) -> list[Path]:
-        """Writes the files that have changed, and returns their paths."""
+    def save(self, just_written: Collection[Path] = ()) -> list[Path]:
+        """Writes the files that have changed, and returns their paths. Those `just_written` keep their backups."""
         changed = [file for file in self._files.values() if file.has_changed]
         for file in changed:
             file.require_writable()
@@ -75,17 +76,20 @@ class Setup:
         if self.rules and self._changes:
             client_rules.record(self._home, self.rules.file, self._changes)
         for file in changed if self.entry else reversed(changed):
+            if file.original and file.path not in just_written:
+                self._back_up(file.path, file.original)
             self._save(file)
         if self.rules and self._changes == []:
             client_rules.record(self._home, self.rules.file, [])
         return [file.path for file in changed]
 
+    def _back_up(self, path: Path, content: bytes) -> None:
+        self._home.create()
+        backup = self._home.path / f"{self._client}.{path.name.lstrip('.')}.backup"
+        write_private(backup, content.decode())
+        self.notes.append(f"{path} as it was is kept in {backup}.")
+
     def _save(self, file: ConfigFile) -> None:
-        if file.original:
-            self._home.create()
-            backup = self._home.path / f"{self._client}.{file.path.name.lstrip('.')}.backup"
-            write_private(backup, file.original.decode())
-            self.notes.append(f"{file.path} as it was is kept in {backup}.")
         if file.path.name == clients.GEMINI_POLICY and not file.data:
             file.path.unlink()
             return
