@@ -24,14 +24,16 @@ _NETWORKS = {
 async def exec_task(caller: Caller, arguments: Mapping[str, str]) -> types.GetPromptResult:
     scope = await caller.scope(None)
     tools = (f"- {name}: {tool.definition.description}" for name, tool in caller.tools.items())
-    at_timeout = "goes on in the background" if "ReadProcess" in caller.tools else "is ended"
+    at_timeout = f"is ended after {DEFAULT_TIMEOUT} s"
+    if "ReadProcess" in caller.tools:
+        at_timeout = f"goes on in the background after {caller.boxes.settings.background_after_seconds:g} s"
     paragraphs = [
         f"You have a computer of your own. Its workspace is {scope.workspace}. "
         f"{_NETWORKS[info.describe(scope.box).network]}",
         "\n".join(["Your tools:", *tools]),
         f"Installed: {', '.join(await status.installed_programs(scope))}.",
-        f"Unless you set timeoutSeconds, a command {at_timeout} after {DEFAULT_TIMEOUT} s. Its output is cut at "
-        f"{caller.max_output_chars} characters. Check what you change by running it.",
+        f"Unless you set timeoutSeconds, a command {at_timeout}. Its output is cut at "
+        f"{caller.budget.sent_twice().size} bytes. Check what you change by running it.",
     ]
     if task := arguments.get("task", "").strip():
         paragraphs.append(f"Your task:\n{task}")
