@@ -102,9 +102,8 @@ def _require_known(args: Namespace, agent: str, words: Sequence[str]) -> None:
 def _open_box(args: Namespace) -> _Place:
     if args.box:
         found = project.find(args)
-        return _Place(
-            client_of(args), found.id or found.name, found.here and found.here.in_box(project.current_folder())
-        )
+        cwd = found.here.in_box(project.current_folder()) if found.here else None
+        return _Place(client_of(args), found.id or found.name, cwd)
     opened = project.open_project(args, review=args.review or None)
     opened.print_notes()
     return _Place(opened.client, opened.id, opened.cwd)

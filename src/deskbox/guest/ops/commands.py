@@ -140,6 +140,9 @@ class Commands:
             process.changed.notify()
         return process.describe()
 
+    async def hang_up_one(self, call: Call, args: requests.ById) -> Fields:
+        return await self.get(args).hang_up()
+
     async def signal(self, call: Call, args: requests.ProcessSignal) -> Fields:
         import _signal  # type: ignore[import-not-found]
 

@@ -123,7 +123,7 @@ class Guest:
             "user.home": self._user_home,
             "process.list": commands.list_all,
             **{f"process.{name}": getattr(commands, name) for name in _PROCESS_REQUESTS},
-            "process.hang_up": lambda call, args: commands.get(args).hang_up(),
+            "process.hang_up": commands.hang_up_one,
             "file.list": _from_ops("files", "list_folder"),
             "file.edit_as": _from_ops("files", "edit"),
             "file.edit_many": _from_ops("files", "edit"),
