@@ -164,6 +164,11 @@ def test_instructions_and_skills_come_as_copies_without_credentials(person, tmp_
     shutil.rmtree(person.home / ".pilot/skills/old")
     assert person.pilot("cd ~/.pilot; cat RULES.md own.md; ls skills").stdout == "Be kind.mine\na\n"
 
+    person.pilot("ln -s /tmp ~/.pilot/skills/b")
+    person.write(".pilot/skills/b/SKILL.md", "b")
+    assert "in their way" in person.pilot("rm ~/.pilot/skills/b").stderr
+    assert person.pilot("cat ~/.pilot/skills/b/SKILL.md").stdout == "b"
+
     (person.home / ".pilot").rename(tmp_path / "moved")
     (tmp_path / "moved/NEW.md").write_text("Moved.")
     assert person.pilot("cat ~/.pilot/NEW.md", PILOT_HOME=str(tmp_path / "moved")).stdout == "Moved."

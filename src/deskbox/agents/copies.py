@@ -8,6 +8,7 @@ import tarfile
 from collections.abc import AsyncIterator, Iterable
 
 from ..abilities.files import filesystem
+from ..base.errors import DeskboxError
 from ..projects.files.placeholder import PLACEHOLDER_PREFIX
 from ..projects.protection.credentials import without_provider_tokens
 from ..projects.protection.redaction import MAX_BYTES, redact
@@ -19,6 +20,7 @@ MAX_FILES = 20_000
 MAX_TOTAL_BYTES = 200 << 20
 _DELETIONS_PER_COMMAND = 200
 _TIMEOUT = 60
+_IN_THE_WAY = ("invalid_request", "is_directory", "not_directory", "not_empty", "permission_denied")
 
 
 async def update(person: Person, home: BoxHome, given: Given) -> None:
@@ -34,7 +36,13 @@ async def update(person: Person, home: BoxHome, given: Given) -> None:
         async def archive() -> AsyncIterator[bytes]:
             yield await asyncio.to_thread(_pack, changed, person, home)
 
-        await filesystem.unpack(home.scope, home.absolute(""), archive())
+        try:
+            await filesystem.unpack(home.scope, home.absolute(""), archive())
+        except DeskboxError as error:
+            if error.code not in _IN_THE_WAY:
+                raise
+            person.problems.append(f"The box has only some of your files. Remove what is in their way there: {error}")
+            versions |= dict.fromkeys((each.path for each in changed), "")
     given.copies = versions
     for path, text in person.agent.files.items():
         if not await home.describe(home.absolute(path)):
