@@ -31,10 +31,13 @@ def need_programs(*names):
 
 def eventually(condition):
     """Polls until `condition()` is truthy and returns its value. Use it only where there is no event to wait on."""
-    deadline = time.monotonic() + DEADLINE
+    began = asked = time.monotonic()
     while not (outcome := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        now = time.monotonic()
+        assert now < began + DEADLINE, "it never happened"
+        # A long wait, or a costly question, would otherwise take the CPU from the very thing that is waited for.
+        time.sleep(min(0.5, max(0.02, (now - began) / 10, 2 * (now - asked))))
+        asked = time.monotonic()
     return outcome
 
 

@@ -1,6 +1,7 @@
 """The short form of `make soak`."""
 
 import importlib.util
+import re
 import subprocess
 
 import pytest
@@ -11,12 +12,23 @@ from ..support.beds import need, need_programs
 from ..support.builds import CHECKOUT
 
 
-@pytest.mark.parametrize("name", parsers.TARGETS)
-def test_a_parser_holds_whatever_the_fuzzer_feeds_it(name):
+@pytest.fixture(scope="module")
+def fuzzed():
+    """Each target's exit code and output."""
     need(importlib.util.find_spec("atheris"), "atheris, which is built for x86-64 Linux")
-    done = subprocess.run(parsers.command(name, 2000, seed=1), cwd=CHECKOUT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
-    assert "Done 2000 runs" in done.stderr
+    argv = parsers.command(",".join(parsers.TARGETS), 2000, seed=1)
+    said = subprocess.run(argv, cwd=CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    parts = re.split(r"\nEXIT (\w+) (\S+)\n", said)
+    assert len(parts) == 3 * len(parsers.TARGETS) + 1, said[-3000:]
+    return dict(zip(parts[1::3], zip(map(int, parts[2::3]), parts[:-1:3], strict=True), strict=True))
+
+
+@pytest.mark.timeout(600)  # the first waits for them all
+@pytest.mark.parametrize("name", parsers.TARGETS)
+def test_a_parser_holds_whatever_the_fuzzer_feeds_it(fuzzed, name):
+    code, output = fuzzed[name]
+    assert code == 0, output[-5000:]
+    assert "Done 2000 runs" in output
 
 
 def test_kills_lose_no_write_repeat_no_command_and_leave_nothing(tmp_path):
