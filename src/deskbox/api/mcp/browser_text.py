@@ -1,13 +1,14 @@
 """The text of the browser tools' results, in pages that no MCP client cuts short."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 from ...abilities.browser import models
+from ...abilities.budget import Budget
 from ...abilities.text import clip
 
 PAGE_BYTES = 9_500
 
+_PAGE = Budget.of(PAGE_BYTES)
 _MAX_LINE_LENGTH = 2000
 
 
@@ -21,10 +22,9 @@ def format_excerpt(excerpt: models.Excerpt, offset: int) -> str:
 
 
 def format_value(value: str) -> str:
-    if len(encoded := value.encode(errors="replace")) <= PAGE_BYTES:
+    if _PAGE.fits(value):
         return value
-    start = encoded[:PAGE_BYTES].decode(errors="ignore")
-    return f"{start}…\n(The value has {len(value):,} characters. Return a part of it at a time.)"
+    return f"{_PAGE.start_of(value)}…\n(The value has {len(value):,} characters. Return a part of it at a time.)"
 
 
 def format_message(entry: models.ConsoleEntry) -> str:
@@ -39,7 +39,7 @@ def format_entry(entry: models.RequestEntry) -> str:
 def format_log(entries: list[str], look: models.PageQuery) -> str:
     """Shows the newest entries that fit, after skipping the newest `offset`."""
     wanted = _matching(entries, look.find)[::-1][look.offset :]
-    shown = wanted[: _count_fitting(wanted, PAGE_BYTES)]
+    shown = wanted[: _count_fitting(wanted, _PAGE)]
     hint = f"({len(wanted) - len(shown)} older ones are left out. Use offset={look.offset + len(shown)}, or find.)"
     return "\n".join([hint] * (len(shown) < len(wanted)) + shown[::-1]) or "(none)"
 
@@ -73,16 +73,14 @@ def _matching(lines: Iterable[str], wanted: str | None) -> list[str]:
 
 def _page(head: list[str], lines: list[str], offset: int, total: int) -> str:
     """Shows `head` and what fits of `lines`, which begin at line `offset` of `total`."""
-    count = _count_fitting(lines, PAGE_BYTES - sum(map(_size, head)))
+    count = _count_fitting(lines, _PAGE.less("\n".join(head)))
     hint = f"(There are {total} lines. Use ReadBrowser with offset={offset + count}, or with find.)"
     return "\n".join([*head, *(lines[:count] or ["(nothing)"]), *[hint] * (offset + count < total)])
 
 
-def _count_fitting(lines: Sequence[str], room: int) -> int:
-    """Counts the lines that fit in `room` bytes. The first always does, so that paging goes on."""
-    sizes = itertools.accumulate(map(_size, lines))
-    return sum(1 for _ in itertools.takewhile(lambda size: size <= room, sizes)) or min(1, len(lines))
-
-
-def _size(line: str) -> int:
-    return len(line.encode()) + 1
+def _count_fitting(lines: Sequence[str], room: Budget) -> int:
+    """Counts the lines that fit. The first always does, so that paging goes on."""
+    for count, line in enumerate(lines):
+        if (room := room.less(f"{line}\n")).is_overdrawn:
+            return max(1, count)
+    return len(lines)
