@@ -36,7 +36,7 @@ def eventually(condition):
         now = time.monotonic()
         assert now < began + DEADLINE, "it never happened"
         # A long wait, or a costly question, would otherwise take the CPU from the very thing that is waited for.
-        time.sleep(min(0.5, max(0.02, (now - began) / 10, 2 * (now - asked))))
+        time.sleep(min(0.2, max(0.02, (now - began) / 10, 2 * (now - asked))))
         asked = time.monotonic()
     return outcome
 
