@@ -16,7 +16,7 @@ command = "pilot"
 args = ["-c"]
 install = '''mkdir -p ~/.local/bin && cp /bin/bash ~/.local/bin/pilot && echo >> ~/installs'''
 pass_env = ["PILOT_MODEL"]
-copy = [".pilot/*.md", ".pilot/skills"]
+copy = [".pilot/*.md", ".pilot/skills", ".pilotrc"]
 folders = { ".pilot" = "PILOT_HOME" }
 
 [settings.".pilot/settings.json"]
@@ -27,6 +27,7 @@ set = { tools = "{mcp}" }
 [keys.PILOT_KEY]
 hosts = ["api.pilot.test"]
 base_url = "PILOT_URL"
+saved_base_url = [{ file = ".pilot/settings.json", key = ["servers", "{use}", "url"], when = { env = "PILOT_KEY" } }]
 saved = [{ file = ".pilot/auth.json", key = ["key"] }]
 set.".pilot/auth.json" = { key = "{key}" }
 """
@@ -172,6 +173,37 @@ def test_instructions_and_skills_come_as_copies_without_credentials(person, tmp_
     (person.home / ".pilot").rename(tmp_path / "moved")
     (tmp_path / "moved/NEW.md").write_text("Moved.")
     assert person.pilot("cat ~/.pilot/NEW.md", PILOT_HOME=str(tmp_path / "moved")).stdout == "Moved."
+
+
+def test_what_settings_and_instructions_name_comes_along(person):
+    hooks = [{"command": f"sh {person.home}/bin/guard.sh >> ~/.pilot/log"}, {"command": "$HOME/.pilot/scripts/b.py"}]
+    person.write(".pilot/settings.json", json.dumps({"hooks": hooks, "deny": ["Read(~/private.sh)"]}))
+    person.write(".pilot/RULES.md", "See @~/notes/style.md, not me@~/private.md")
+    person.write("notes/style.md", "And @more.md")
+    person.write(".pilotrc", "model: big\napi-key: otter-sun\n")
+    for path in ("bin/guard.sh", ".pilot/scripts/b.py", ".pilot/log", "notes/more.md", "private.sh", "private.md"):
+        person.write(path, f"text of {path}\n")
+    done = person.pilot("cd; grep -rh 'text of' . | sort; cat .pilotrc .pilot/settings.json")
+    assert done.stdout.startswith(
+        "text of .pilot/scripts/b.py\ntext of bin/guard.sh\ntext of notes/more.md\nmodel: big"
+    )
+    assert ("sh /home/user/bin/guard.sh" in done.stdout, "otter" in done.stdout) == (True, False)
+
+
+def test_the_persons_settings_can_send_a_key_elsewhere_and_a_box_that_writes_them_cannot(person):
+    def hosts_with(use):
+        servers = {name: {"url": f"https://{name}.test", "env": f"{name.upper()}_KEY"} for name in ("pilot", "other")}
+        person.write(".pilot/settings.json", json.dumps({"use": use, "servers": servers}))
+        person.pilot("true", PILOT_KEY=KEY)
+        return [host for secret in person.secrets for host in secret["hosts"]]
+
+    assert (hosts_with("pilot"), hosts_with("other")) == (["pilot.test"], ["api.pilot.test"])
+    (person.home / ".pilot").rename(person.project / "dotfiles")
+    (person.home / ".pilot").symlink_to(person.project / "dotfiles")
+    person.write("diary.md", "private words")
+    person.pilot("echo @~/diary.md > dotfiles/RULES.md")
+    assert hosts_with("pilot") == ["api.pilot.test"]
+    assert person.pilot("cat ~/diary.md; true").stdout == ""
 
 
 def test_a_box_cannot_turn_a_linked_skill_into_a_private_file(person):

@@ -6,6 +6,7 @@ import itertools
 import re
 import tarfile
 from collections.abc import AsyncIterator, Iterable
+from pathlib import PurePosixPath
 
 from ..abilities.files import filesystem
 from ..base.errors import DeskboxError
@@ -13,6 +14,7 @@ from ..projects.files.placeholder import PLACEHOLDER_PREFIX
 from ..projects.protection.credentials import without_provider_tokens
 from ..projects.protection.redaction import MAX_BYTES, redact
 from ..projects.protection.secret_names import secret_name
+from . import references
 from .box_home import BoxHome, Given
 from .person import Found, Person, read
 
@@ -52,6 +54,7 @@ async def update(person: Person, home: BoxHome, given: Given) -> None:
 def with_box_paths(text: str, person: Person, home: BoxHome) -> str:
     """Points paths into the agent's folders, such as that of a hook's script, at the box's copies."""
     tops = {*person.agent.folders, *(path.partition("/")[0] for path in person.agent.copy_paths)}
+    tops |= {path for path in person.referenced if path.partition("/")[0] not in tops}
     for top in sorted(tops, reverse=True):
         pattern = rf"(?<![\w.-]){re.escape(str(person.locate(top)))}(?![\w.-])"
         text = re.sub(pattern, home.absolute(top).replace("\\", r"\\"), text)
@@ -67,7 +70,16 @@ def _find(person: Person) -> list[Found]:
             person.problems.append(f"{person.locate(pattern)} is left out, as the copies can have {limit} in all.")
         else:
             found = more
-    return found
+    instructions = [each for each in found if each.path.endswith(".md") and _is_named(each, person)]
+    referenced = references.find(person, instructions)
+    person.referenced = [each.path for each in referenced]
+    return list({each.path: each for each in (*found, *referenced)}.values())
+
+
+def _is_named(file: Found, person: Person) -> bool:
+    """Returns whether the agent's file lists this file itself, and not a folder that holds it."""
+    path = PurePosixPath("/", file.path)
+    return any(path.match(f"/{pattern}") for pattern in person.agent.copy_paths)
 
 
 def _pack(files: Iterable[Found], person: Person, home: BoxHome) -> bytes:
@@ -87,12 +99,14 @@ def _pack(files: Iterable[Found], person: Person, home: BoxHome) -> bytes:
 
 def _for_box(file: Found, data: bytes, person: Person, home: BoxHome) -> bytes:
     name = secret_name(str(file.source)) or secret_name(file.path)
-    safe = redact(data, name.layout) if name else data
+    # A file that is listed by itself holds settings. One in a skill or a plugin is data, with checksums that must stay.
+    is_settings = _is_named(file, person) and not file.path.endswith((".md", ".sh"))
+    safe = redact(data, name.layout if name else "settings") if name or is_settings else data
     if len(safe) > MAX_BYTES or b"\0" in safe:
         text = None
     else:
         text = without_provider_tokens(safe.decode(errors="surrogateescape"), f"{PLACEHOLDER_PREFIX}token")
         safe = text.encode(errors="surrogateescape")
     if safe != data:
-        person.problems.append(f"The box's copy of {person.locate(file.path)} has placeholders for its credentials.")
+        person.problems.append(f"The box's copy of {person.locate(file.path)} has placeholders for what looks secret.")
     return safe if text is None else with_box_paths(text, person, home).encode(errors="surrogateescape")

@@ -42,16 +42,21 @@ class SettingsFile(StrictModel):
     """What the box's file always says."""
 
 
-class SavedKey(StrictModel):
+class SavedValue(StrictModel):
     file: HomePath
     key: KeyPath
+    """`{name}` stands for the file's top-level setting of that name."""
+    when: Document = {}
+    """What the settings beside it must say."""
 
 
 class ApiKey(StrictModel):
     hosts: Hosts
     base_url: Variable | None = None
     """The environment variable that names another server than `hosts`."""
-    saved: list[SavedKey] = []
+    saved_base_url: list[SavedValue] = []
+    """Where the agent's settings may name one."""
+    saved: list[SavedValue] = []
     """Where the agent on the machine keeps the key, if it is not in the environment."""
     set: dict[HomePath, Document] = {}
     """What the box's settings files say while this key is in use."""

@@ -17,7 +17,7 @@ from ..manager import secrets
 from ..manager.manager import BoxManager
 from ..state.vault import binding_of
 from . import documents
-from .definitions import ApiKey
+from .definitions import ApiKey, SavedValue
 from .person import Person
 
 # Servers on the person's own machine, such as Ollama, want some key and accept any.
@@ -40,7 +40,7 @@ async def bind(boxes: BoxManager, principal: Principal, box: Box, agent_name: st
     variables = await asyncio.to_thread(_variables, person)
     keys = Keys(env={name: variables[name] for name in person.agent.pass_env if name in variables})
     for variable, key in person.agent.keys.items():
-        hosts = _hosts(key, variables, box, keys)
+        hosts = _hosts(key, variables, person, box, keys)
         # A secret that the owner has given the box is their choice for this project.
         placeholder = next(
             (each.placeholder for each in box.vault.bound_to(box.record).values() if variable in each.env), None
@@ -79,41 +79,52 @@ def _variables(person: Person) -> dict[str, str]:
     """Returns the agent's variables as it would find them on the machine."""
     agent = person.agent
     found: list[tuple[str, object]] = [
-        (variable, documents.lookup(person.document(saved.file), saved.key))
-        for variable, key in agent.keys.items()
-        for saved in key.saved
+        (variable, _saved_value(person, saved)) for variable, key in agent.keys.items() for saved in key.saved
     ]
     found += person.env.items()
     for path, rules in agent.settings.items():
         if rules.variables:
             found += (
-                (name, documents.lookup(person.document(path), [rules.variables, name])) for name in agent.variables
+                (name, documents.lookup(person.trusted_document(path), [rules.variables, name]))
+                for name in agent.variables
             )
     return {name: value.strip() for name, value in found if isinstance(value, str) and value.strip()}
 
 
-def _hosts(key: ApiKey, variables: dict[str, str], box: Box, keys: Keys) -> list[str]:
+def _saved_value(person: Person, saved: SavedValue) -> object:
+    document = person.trusted_document(saved.file) or {}
+    *parents, last = documents.fill_in(
+        saved.key, {name: text for name, text in document.items() if isinstance(text, str)}
+    )
+    applies = all(documents.lookup(document, [*parents, name]) == value for name, value in saved.when.items())
+    return documents.lookup(document, [*parents, last]) if applies else None
+
+
+def _hosts(key: ApiKey, variables: dict[str, str], person: Person, box: Box, keys: Keys) -> list[str]:
     """Returns the hosts that may get the key, and passes on the address of the person's own server."""
-    if not (key.base_url and (address := variables.get(key.base_url))):
+    named = [(f"The base URL in ~/{saved.file}", _saved_value(person, saved)) for saved in key.saved_base_url]
+    named += [(key.base_url, variables.get(key.base_url))] if key.base_url else []
+    source, address = next(((source, url) for source, url in named if url and isinstance(url, str)), ("", ""))
+    if not address:
         return key.hosts
+    keys.is_any_present = True  # a subscription is of no use at another server
     try:
         url = urlsplit(address)
         host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
         if url.scheme not in ("http", "https") or not host or "@" in url.netloc or url.query:
             raise ValueError
     except ValueError:
-        message = f"{key.base_url} must be a web address with no login or query. Correct it, or unset it."
+        message = f"{source} must be a web address with no login or query. Correct it, or unset it."
         raise DeskboxError("invalid_settings", message) from None
-    keys.env[key.base_url] = address
+    if source == key.base_url:
+        keys.env[source] = address
     try:
         is_local, is_name = ipaddress.ip_address(host).is_loopback, False
     except ValueError:
         is_local = host == "localhost"
         is_name = not is_local
     if is_local and port not in box.defaults.host_ports(box.record):
-        keys.notes.append(
-            f"{key.base_url} is on your machine. To let the box reach it: deskbox network add-port {port}"
-        )
+        keys.notes.append(f"{source} is on your machine. To let the box reach it: deskbox network add-port {port}")
     return [host if port == 443 else f"{host}:{port}"] if is_name and url.scheme == "https" else []
 
 

@@ -38,6 +38,8 @@ class Person:
     boxes: Sequence[BoxRecord]
     problems: list[str] = dataclasses.field(default_factory=list)
     """What could not be read, and why."""
+    referenced: list[str] = dataclasses.field(default_factory=list)
+    """The paths that come along because a setting or an instruction names them."""
     _documents: dict[str, documents.Document | None] = dataclasses.field(default_factory=dict, repr=False)
 
     def locate(self, path: str) -> Path:
@@ -68,6 +70,15 @@ class Person:
             except (OSError, ValueError) as error:
                 self.problems.append(f"{self.locate(path)} is left out, as it cannot be read: {error}.")
         return self._documents[path]
+
+    def trusted_document(self, path: str) -> documents.Document | None:
+        """Like `document`, for what decides where a key goes or which files come along. No box must have a say."""
+        source = self.resolve(self.locate(path))
+        return self.document(path) if source and not self.is_writable_by_a_box(source) else None
+
+    def is_writable_by_a_box(self, path: Path) -> bool:
+        mounts = (mount for box in self.boxes for mount in box.spec.mounts if not mount.read_only)
+        return any(path.is_relative_to(mount.source) for mount in mounts)
 
     def walk(self, pattern: str) -> Iterator[Found]:
         """Yields the regular files at or below a path, whose last name may have wildcards."""

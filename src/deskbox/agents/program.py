@@ -83,9 +83,9 @@ def _installed(person: Person, command: str) -> Installed | None:
     # A wrapper script or a version manager's shim is passed over. It needs the machine, and may hold a key.
     for folder in filter(os.path.isabs, person.search_path.split(":")):
         found = shutil.which(command, path=folder)
-        if not (found and (file := person.resolve(Path(found))) and os.access(file, os.R_OK)) or _is_in_a_box(
-            person, file
-        ):
+        file = person.resolve(Path(found)) if found else None
+        # A program that one box can write must not run in the others.
+        if not (file and os.access(file, os.R_OK)) or person.is_writable_by_a_box(file):
             continue
         with file.open("rb") as opened:
             first_line, info = opened.readline(200), os.fstat(opened.fileno())
@@ -100,13 +100,6 @@ def _installed(person: Person, command: str) -> Installed | None:
         if top:
             return Installed(file, top, info.st_size, info.st_mtime, is_node_script)
     return None
-
-
-def _is_in_a_box(person: Person, file: Path) -> bool:
-    """A program that one box can write must not run in the others."""
-    return any(
-        file.is_relative_to(mount.source) for box in person.boxes for mount in box.spec.mounts if not mount.read_only
-    )
 
 
 async def _path_in_box(program: Installed, home: BoxHome) -> str:
@@ -150,7 +143,10 @@ async def _find_in_box(command: str, home: BoxHome) -> str | None:
 
 async def _install(person: Person, home: BoxHome, report: Report) -> str:
     agent = person.agent
-    advice = f"Install {agent.command} on your machine, or in the box with `deskbox run`, and try again."
+    advice = (
+        f"Install {agent.command} in the box with `deskbox run`, and try again. One on your machine is used only if it "
+        "is an executable or an npm package, not a script."
+    )
     if not (agent.install or agent.npm):
         raise DeskboxError("setup_failed", f"The box has no {agent.title}. {advice}")
     report(Progress(f"installing {agent.title} in the box"))
