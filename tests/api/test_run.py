@@ -278,6 +278,20 @@ def test_only_the_owner_prepares_an_agent_and_only_in_their_own_box(person):
     assert "An agent made" in person.cli("run", "-b", theirs, "pilot", "--", "true").stderr
 
 
+def test_a_failed_setup_stops_a_command_but_not_a_shell(person):
+    (person.project / "deskbox.toml").write_text('setup = ["false"]\n')
+    person.cli("trust", "--yes")
+    assert person.cli("run", "--", "true").returncode == 125
+    window = Window(person.server, person.project.parent.name[-12:])
+    try:
+        window.enter(f"cd {person.project}; {window.deskbox} run")
+        window.shows("setup failed")
+        window.enter("echo in-$(id -un)")
+        window.shows("in-user")
+    finally:
+        window.close()
+
+
 def test_an_agent_outlives_its_window_and_the_same_command_returns_to_it(person):
     script = "echo waiting-$((6*7)); read word; echo $word > said; exit 3"
     env = " ".join(f"{name}={value}" for name, value in person.env.items())

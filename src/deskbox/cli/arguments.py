@@ -1,6 +1,6 @@
 """Declaring a command beside its handler, and the arguments and value parsers that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import OPTIONAL, REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +9,25 @@ Argument = Callable[[ArgumentParser], object]
 
 # A handler returns the exit code, or None for success.
 _Handler = TypeVar("_Handler", bound=Callable[[Namespace], int | None])
+
+
+class Parser(ArgumentParser):
+    """Allows flags between an optional argument and the others, as in `mount BOX --workspace FOLDER`.
+
+    argparse would hand out the arguments before the first flag as if there were no more.
+    """
+
+    _is_intermixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        counts = [action.nargs for action in self._actions if not action.option_strings]
+        if self._is_intermixing or len(counts) < 2 or OPTIONAL not in counts or REMAINDER in counts:
+            return super().parse_known_args(args, namespace)
+        self._is_intermixing = True  # it calls this method
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_intermixing = False
 
 
 class CommandSet:

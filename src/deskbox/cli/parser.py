@@ -4,7 +4,7 @@ import argparse
 import importlib
 
 from ..base.version import __version__
-from .arguments import CommandSet
+from .arguments import CommandSet, Parser
 
 # Each command's module in commands/ and its summary, in the order of `deskbox --help`, which imports no command.
 _COMMANDS = {
@@ -67,7 +67,7 @@ _COMMANDS = {
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     """Builds the parser of every command, or just of `only`. If that is no command, they are listed but not loaded."""
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         "deskbox",
         description="A computer for every AI agent, on hardware you own.",
         epilog="Commands use your own server. For another, set DESKBOX_URL and DESKBOX_TOKEN.",

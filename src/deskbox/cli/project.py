@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -34,10 +34,16 @@ _REVIEW_COMMANDS = ("apply", "discard")
 _Kind = Literal["owners", "side", "other"]
 
 
+class _OneBox(Action):
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, _: str | None = None) -> None:
+        if getattr(namespace, "box", None) not in (None, SUPPRESS):
+            parser.error("name only one box")
+        namespace.box = values
+
+
 def _add_optional_box(parser: ArgumentParser) -> None:
-    group = parser.add_mutually_exclusive_group()
-    group.add_argument("-b", "--box", help=_BOX_FLAG_HELP)
-    group.add_argument("box", nargs="?", default=SUPPRESS, help=_BOX_HELP)
+    parser.add_argument("-b", "--box", action=_OneBox, help=_BOX_FLAG_HELP)
+    parser.add_argument("box", nargs="?", action=_OneBox, default=SUPPRESS, help=_BOX_HELP)
 
 
 OPTIONAL_BOX = _add_optional_box

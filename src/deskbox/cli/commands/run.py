@@ -104,7 +104,13 @@ def _open_box(args: Namespace) -> _Place:
         found = project.find(args)
         cwd = found.here.in_box(project.current_folder()) if found.here else None
         return _Place(client_of(args), found.id or found.name, cwd)
-    opened = project.open_project(args, review=args.review or None)
+    try:
+        opened = project.open_project(args, review=args.review or None)
+    except DeskboxError as error:
+        if error.code != "setup_failed" or args.words not in ([], ["--"]) or not tty.is_available():
+            raise
+        output.print_error(error)  # a shell is where one finds out why
+        opened = project.open_project(args, review=args.review or None, run_setup=False)
     opened.print_notes()
     return _Place(opened.client, opened.id, opened.cwd)
 
