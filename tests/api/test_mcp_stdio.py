@@ -165,6 +165,8 @@ def test_writing_twice_makes_one_token_and_a_broken_file_none(box, tmp_path):
     first = connect("--write", "--box", box.name)
     assert (first.stdout, "--own-tools off" in first.stderr) == (f"Wrote {path}\n", True)
     assert stdout_of(connect("--write", "--box", box.name)).startswith("Nothing had to change")
+    path.write_text(path.read_text().replace('/mcp"', '/mcp?tools=core"'))
+    assert stdout_of(connect("--write", "--box", box.name)).startswith("Nothing had to change")
     assert len(tokens()) == 1
     assert list(tomllib.loads(path.read_text())) == ["mcp_servers"]
     stdout_of(connect("--own-tools", "off"))

@@ -181,3 +181,64 @@ def test_a_save_by_the_client_meanwhile_is_not_overwritten(home):
     with pytest.raises(DeskboxError, match="has just changed"):
         setup.save()
     assert path.read_text() == '{"theirs": 1}'
+
+
+def test_every_version_of_a_file_is_kept_once(home):
+    mine = '{"mcpServers": {"deskbox": {"command": "my-wrapper" /* why */}}}\r\n'
+    path = put(clients.config_path("cursor"), mine)
+    write("cursor", home)
+    written = path.read_bytes()
+    remove("cursor", home)
+    put(path, mine)
+    write("cursor", home)
+    assert [backup.read_bytes() for backup in sorted(home.path.glob("*.backup*"))] == [mine.encode(), written]
+
+
+def command(*flags):
+    return {"command": "python", "args": ["-m", "deskbox", "mcp", *flags]}
+
+
+def address(query="", host="127.0.0.1", **headers):
+    return {"url": f"http://{host}:8080/mcp{query}", "headers": HTTP["headers"] | headers}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (
+            command("--tools", "core", "--home", "/a"),
+            command("--home", "/b"),
+            command("--home", "/b", "--tools", "core"),
+        ),
+        ({"command": "wrapper", "args": ["-i", "--tools=core"]}, command(), command("--tools", "core")),
+        ({"command": ["old", "mcp", "--tools", "core"]}, {"command": ["new"]}, {"command": ["new", "--tools", "core"]}),
+        (command("--root", "/a"), command("--root", "${workspaceFolder}"), command("--root", "/a")),
+        (command("--root", "/a"), command("--client-root"), command("--root", "/a")),
+        (command("--root", "/a"), command("--box", "b"), command("--box", "b")),
+        (command("--box", "b", "--tools"), command(), command()),
+        (command("--tools", "core,shell"), address(), address("?tools=core,shell")),
+        (address("?tools=core%2Cshell"), command(), command("--tools", "core,shell")),
+        (address("?tools=core", Mine="x", Authorization="old"), address(), address("?tools=core", Mine="x")),
+        (address(host="other.test", Mine="x"), address(), address()),
+    ],
+)
+def test_a_rewrite_keeps_the_persons_choice_of_tools_and_folder(home, old, new, expected):
+    put(clients.config_path("cursor"), json.dumps({"mcpServers": {"deskbox": old}}))
+    write("cursor", home, new)
+    assert (Setup("cursor", home).entry, write("cursor", home, new)) == (expected, [])
+
+
+def test_a_comment_stays_above_the_table_that_it_describes(home):
+    tables = [
+        "# flags\n[features]\nx = true\n",
+        "# servers\n\n# one\n[mcp_servers.a]\nurl = 'a'\n",
+        "# my\n[tui]\nx = 1\n",
+    ]
+    text = "\n".join(['#:schema s\nnote = """\n# text\n[too]"""\n', *tables])
+    path = put(clients.config_path("codex"), text)
+    for entry in (STDIO | {"env": {"A": "b"}}, HTTP):
+        write("codex", home, entry, rules=True)
+        assert [table in path.read_text() for table in tables] == [True] * 3
+    put(path, path.read_text().replace("[mcp_servers.deskbox]", "# boxes\n[mcp_servers.deskbox]"))
+    remove("codex", home)
+    assert path.read_text().replace("# boxes", "").split() == text.split()

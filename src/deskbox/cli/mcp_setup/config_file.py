@@ -10,7 +10,7 @@ from ...base import jsonc
 from ...base.client_rules import Document, Key
 from ...base.errors import DeskboxError
 from ...guest.shared.atomic_write import AtomicWrite
-from . import json_edit
+from . import json_edit, toml_edit
 
 _BOM = "\ufeff"
 
@@ -58,7 +58,7 @@ class ConfigFile(Document):
             return
         super().set(key, value)
         try:
-            self._text = (_set_in_toml if self._is_toml else json_edit.set_value)(self._text, key, value)
+            self._text = (toml_edit.set_value if self._is_toml else json_edit.set_value)(self._text, key, value)
             edited = Document(self._parse())
             if len(key) > 1 and self.get(key[:-1]) == {} and edited.get(key[:-1]) is None:
                 super().set(key[:-1], None)  # a TOML table with no header of its own ends with its last value
@@ -97,20 +97,3 @@ class ConfigFile(Document):
     def _refusal(self, reason: str) -> DeskboxError:
         advice = "Correct it, or leave out --write and paste the configuration."
         return DeskboxError("invalid_settings", f"Nothing was written to {self.path}, as {reason}. {advice}")
-
-
-def _set_in_toml(text: str, key: Key, value: Any) -> str:
-    import tomlkit
-
-    document = tomlkit.parse(text)
-    table: Any = document
-    depth = 0
-    while depth < len(key) - 1 and key[depth] in table:
-        table, depth = table[key[depth]], depth + 1
-    if value is None:
-        del table[key[-1]]
-    else:
-        for inner in reversed(key[depth + 1 :]):
-            value = {inner: value}
-        table[key[depth]] = value
-    return tomlkit.dumps(document)

@@ -11,6 +11,7 @@ from ...client.rest import RestClient, box_path
 from .. import mcp_config, mcp_environment, output
 from ..connection import client_of, home_of
 from .clients import MANUAL_RULES
+from .entry import url_of
 from .setup import Setup
 
 
@@ -49,7 +50,7 @@ def _edit_files(args: Namespace) -> None:
     if not (args.own_tools or args.remove or is_off) and _wants_own_tools_off(args, setup):
         setup = Setup(args.client, home_of(args))  # the client may have saved its files while the person thought
         setup.turn_own_tools_off()
-        is_off, written = True, list(dict.fromkeys(written + setup.save(written)))
+        is_off, written = True, list(dict.fromkeys(written + setup.save()))
         notes = notes + setup.notes
     lines = [f"Wrote {path}" for path in written] or [f"Nothing had to change in {setup.config.path}"]
     output.print_result(args, {"written": list(map(str, written)), "own_tools_off": is_off}, "\n".join(lines))
@@ -98,7 +99,7 @@ def _entry(args: Namespace, existing: dict[str, Any]) -> dict[str, Any]:
 def _working_token(args: Namespace, client: RestClient, entry: dict[str, Any], url: str) -> str | None:
     """Returns the token that an earlier run wrote for this URL, if it still works, so that tokens do not pile up."""
     match entry.get("headers") or entry.get("http_headers"):
-        case {"Authorization": str(header)} if url in (entry.get("url"), entry.get("httpUrl")):
+        case {"Authorization": str(header)} if url == url_of(entry).partition("?")[0]:
             token = header.removeprefix("Bearer ")
             if token.startswith("dbx_box_" if args.box else "dbx_agent_"):
                 with contextlib.suppress(DeskboxError):

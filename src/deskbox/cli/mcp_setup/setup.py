@@ -1,6 +1,6 @@
 """Putting Deskbox's entry and rules into a client's files, and taking them out again."""
 
-from collections.abc import Collection
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,7 @@ from ...base.home import Home, write_private
 from .. import mcp_config
 from . import clients
 from .config_file import ConfigFile
-
-_ENV_KEYS = ("env", "environment")
-# These say how to reach Deskbox. Any other setting in the entry is the person's to change.
-_TRANSPORT_KEYS = ("type", "command", "args", "url", "httpUrl", "headers", "http_headers", *_ENV_KEYS)
+from .entry import merge
 
 
 class Setup:
@@ -42,12 +39,8 @@ class Setup:
 
     def set_entry(self, entry: dict[str, Any]) -> None:
         old, self._has_token = self.entry, "command" not in entry
-        new = entry | {name: value for name, value in old.items() if name not in _TRANSPORT_KEYS}
-        # A variable that was added by hand may well be one that confines the box.
-        for name in _ENV_KEYS if "command" in entry else ():
-            if isinstance(old.get(name), dict) and (kept := old[name].keys() - entry.get(name, {}).keys()):
-                new[name] = old[name] | entry.get(name, {})
-                self.notes.append(f"The entry keeps {', '.join(sorted(kept))}, which this shell does not set.")
+        new, notes = merge(old, entry)
+        self.notes += notes
         if not old:
             self.config.set(self._key, new)
             return
@@ -67,8 +60,8 @@ class Setup:
             client_rules.take_back(self._rules_file(), changes)
             self._changes = []
 
-    def save(self, just_written: Collection[Path] = ()) -> list[Path]:
-        """Writes the files that have changed, and returns their paths. Those `just_written` keep their backups."""
+    def save(self) -> list[Path]:
+        """Writes the files that have changed, and returns their paths."""
         changed = [file for file in self._files.values() if file.has_changed]
         for file in changed:
             file.require_writable()
@@ -76,7 +69,7 @@ class Setup:
         if self.rules and self._changes:
             client_rules.record(self._home, self.rules.file, self._changes)
         for file in changed if self.entry else reversed(changed):
-            if file.original and file.path not in just_written:
+            if file.original:
                 self._back_up(file.path, file.original)
             self._save(file)
         if self.rules and self._changes == []:
@@ -84,8 +77,11 @@ class Setup:
         return [file.path for file in changed]
 
     def _back_up(self, path: Path, content: bytes) -> None:
+        """Never replaces a backup, which may have the only copy of something that the person wrote."""
         self._home.create()
-        backup = self._home.path / f"{self._client}.{path.name.lstrip('.')}.backup"
+        first = self._home.path / f"{self._client}.{path.name.lstrip('.')}.backup"
+        names = itertools.chain([first], (Path(f"{first}.{number}") for number in itertools.count(2)))
+        backup = next(name for name in names if not name.exists() or name.read_bytes() == content)
         write_private(backup, content.decode())
         self.notes.append(f"{path} as it was is kept in {backup}.")
 
