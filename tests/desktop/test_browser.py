@@ -304,6 +304,21 @@ async def test_a_link_to_a_pdf_gives_its_text_and_the_file(box):
     assert "answer to a form" in ok(box.get("/browser/text"))["text"]
 
 
+def test_only_a_real_download_reaches_a_project_and_undo_knows_whose_it_is(shared, tmp_path):
+    box = site.serve_in(shared.server.create(mounts=[{"source": str(tmp_path), "target": "/workspace"}]))
+    act(box, "navigate", url=f"{HOME}/report.pdf")
+    (viewed,) = ok(box.get("/browser/downloads", wait=DEADLINE))["downloads"]
+    assert (box.download(viewed["path"]), list(tmp_path.iterdir())) == (site.REPORT, [])
+    # It begins long after the call that set it off.
+    act(box, "navigate", url=HOME)
+    value(box, "void setTimeout(() => location = '/receipt', 2500)")
+    eventually((tmp_path / "Downloads/receipt.txt").exists)
+    ok(box.get("/browser/downloads", wait=DEADLINE))
+    changes = ok(box.post("/undo"))["changes"]
+    assert ({each["reason"] for each in changes}, list(tmp_path.iterdir())) == ({None}, [])
+    ok(box.post("/stop"))
+
+
 def test_a_pdf_that_is_damaged_or_too_large_says_so(box):
     bomb = site.pdf_of(b"BT /F 12 Tf (Fine) Tj ET", b" " * (80 << 20))
     for name, content, words in (("cut", site.REPORT[:200], "it is damaged"), ("bomb", bomb, "too complex")):

@@ -236,6 +236,22 @@ def test_a_streamed_command_is_not_taken_for_a_background_one(server, project):
     assert [each["reason"] for each in undo(box, dry_run=True)["changes"]] == [None]
 
 
+def test_what_is_typed_beside_a_background_process_is_not_taken_for_its_work(server, project):
+    box = box_on(server, project)
+    ok(box.post("/terminals", name="main"))
+    box.start("echo up; exec sleep 600")
+    ok(box.post("/terminals/main/input", text="rm draft\n"))
+    eventually(lambda: not (project / "draft").exists())
+    assert [each["reason"] for each in undo(box, dry_run=True)["changes"]] == [None]
+
+
+def test_a_dry_run_is_not_in_the_timeline(server, project):
+    box = box_on(server, project)
+    box.output("rm draft")
+    assert "draft" in stdout_of(server.cli("undo", "-b", box.name, "--dry-run"))
+    assert [event for event in ok(box.get("/timeline"))["events"] if "/undo" in event["text"]] == []
+
+
 def test_undo_does_not_redo_once_the_box_has_worked_again(server, project):
     box = box_on(server, project)
     box.output("rm -r src")

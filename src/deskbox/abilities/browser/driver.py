@@ -14,6 +14,7 @@ from ...base.workers import RemoteError, RpcClient, WorkerLostError
 from ...box.box import Box
 from ...box.workers import BoxWorkers
 from ...egress.streams import copy, run_together
+from ...runtimes import Instance
 from ...transport import Stream
 from .. import tunnels
 from ..files import filesystem
@@ -39,8 +40,8 @@ class BrowserGoneError(DeskboxError):
 
 
 class Driver:
-    def __init__(self, box: Box, running: RunningService) -> None:
-        self.running = running
+    def __init__(self, box: Box, running: RunningService, arrival_folder: str) -> None:
+        self.running, self.arrival_folder = running, arrival_folder
         self.is_closed = False
         self._box = box
         # A cancelled action must not go on clicking and typing.
@@ -117,8 +118,18 @@ class Driver:
                     await run_together(copy(reader, browser[1]), copy(browser[0], writer, self._workers.turn))
 
 
-def download_folder(workspace: str) -> str:
-    return posixpath.join(workspace, "Downloads")
+async def arrival_folder(box: Box) -> str:
+    """Returns where the browser writes downloads. In a project, an unfinished one would pass for the person's file."""
+    instance = await box.running()
+    return _temporary_folder(instance) if box.record.spec.mounts else _download_folder(instance.workspace)
+
+
+def _download_folder(parent: str) -> str:
+    return posixpath.join(parent, "Downloads")
+
+
+def _temporary_folder(instance: Instance) -> str:
+    return _download_folder(instance.scratch if instance.user is None else "/tmp")
 
 
 async def rename_downloads(box: Box, driver: Driver) -> None:
@@ -129,30 +140,35 @@ async def rename_downloads(box: Box, driver: Driver) -> None:
             download = Download.model_validate(fields)
         except ValueError:
             return
-        if content:
-            await _write(box, download, content)
-        await driver.ask("end_download", {"guid": download.id, "path": await _rename(box, download)}, timeout=None)
+        path = None
+        with contextlib.suppress(DeskboxError), unaudited():
+            path = await (_save_viewed(box, download, content) if content else _finish(box, driver, download))
+        await driver.ask("end_download", {"guid": download.id, "path": path}, timeout=None)
 
 
-async def _write(box: Box, download: Download, content: bytes) -> None:
-    """Writes a download where the browser would have. If that fails, so does the renaming, which reports it."""
-    with contextlib.suppress(DeskboxError), unaudited():
-        scope = await Scope.of(box)
-        await filesystem.write(scope, f"{download_folder(scope.workspace)}/{download.id}", content, parents=True)
+async def _save_viewed(box: Box, download: Download, content: bytes) -> str | None:
+    """Saves a PDF that a tab only shows. Nobody asked for the file, so it stays out of the workspace."""
+    folder, scope = _temporary_folder(await box.running()), await Scope.of(box)
+    await filesystem.write(scope, f"{folder}/{download.id}", content, parents=True)
+    return await _move(scope, download, folder, folder)
 
 
-async def _rename(box: Box, download: Download) -> str | None:
+async def _finish(box: Box, driver: Driver, download: Download) -> str | None:
+    scope = await Scope.of(box)
+    # However long after its click a download ends, it is the box's change and not the person's.
+    async with box.folders.changing("download", kind="input"):
+        return await _move(scope, download, driver.arrival_folder, _download_folder(scope.workspace))
+
+
+async def _move(scope: Scope, download: Download, source: str, folder: str) -> str | None:
     name = printable(download.name).replace("/", "")
     stem, extension = posixpath.splitext(name.lstrip(".") or "download")
     # A file's name is at most 255 bytes.
     stem, extension = (part.encode()[:limit].decode(errors="ignore") for part, limit in ((stem, 200), (extension, 40)))
     for count in range(_MAX_DUPLICATE_NAMES):
+        path = f"{folder}/{stem}{f' ({count})' if count else ''}{extension}"
         try:
-            scope = await Scope.of(box)
-            folder = download_folder(scope.workspace)
-            path = f"{folder}/{stem}{f' ({count})' if count else ''}{extension}"
-            with unaudited():
-                await filesystem.move(scope, f"{folder}/{download.id}", path, overwrite=False)
+            await filesystem.move(scope, f"{source}/{download.id}", path, overwrite=False)
         except DeskboxError as error:
             if error.code != "already_exists":
                 break

@@ -22,7 +22,7 @@ from ..files import filesystem
 from ..files.paths import Scope
 from ..services import RunningService
 from . import chromium, models, worker_sandbox
-from .driver import BrowserGoneError, Driver, download_folder, rename_downloads
+from .driver import BrowserGoneError, Driver, arrival_folder, rename_downloads
 from .models import Action, Evaluated, Extent, Frame, Outcome, PageQuery, ViewerInput
 from .worker.limits import MAX_FILE_SIZE, typing_time
 
@@ -221,12 +221,12 @@ class Browser:
             return self._driver
 
     async def _open_driver(self, running: RunningService) -> Driver:
-        driver, folder = Driver(self.box, running), download_folder((await self.box.running()).workspace)
+        driver = Driver(self.box, running, await arrival_folder(self.box))
         news = [_RESTARTED] if self._last_process_id not in (None, running.process_id) else []
         self._last_process_id = running.process_id
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(driver.close)
-            await driver.open(downloads=folder, masked=self.box.settings.browser_masking, news=news)
+            await driver.open(downloads=driver.arrival_folder, masked=self.box.settings.browser_masking, news=news)
             cleanup.pop_all()
         return driver
 

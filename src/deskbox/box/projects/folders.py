@@ -73,6 +73,8 @@ class BoxFolders:
         self._is_active, self._grace_until, self._label = False, 0.0, ""
         self._may_follow_undo = True
         self._open_changes = self._begun_changes = 0
+        self._follows_input = False
+        """Whether the next checkpoint may hold what a key or a click did."""
         self._requests_under_way = self._ended_requests = self._waiting_callers = 0
         self._notices: dict[str, None] = {}
         self._wrapped_for: list[Covered] = []
@@ -171,8 +173,11 @@ class BoxFolders:
             self._wrapped_for = wanted
 
     async def _checkpoint(self) -> None:
+        follows_input, self._follows_input = self._follows_input, time.monotonic() < self._grace_until
         for folder in self.mounted:
             label = self._label.removeprefix(IN_BACKGROUND) if self._waiting_callers else self._label
+            if follows_input and label.startswith(IN_BACKGROUND):
+                label = _INPUT_LABEL
             await folder.checkpoint(label if self._is_active else "")
 
     async def forget(self, mount: Mount) -> None:
@@ -242,6 +247,7 @@ class BoxFolders:
         """Like `changing`, for a key or a click, whose effect has no known end. An active box does not wait."""
         if await self.open():
             self._begun_changes += 1
+            self._follows_input = True
             self._grace_until = time.monotonic() + _INPUT_GRACE
             await self.runs.before_request()
             if not self._is_active:

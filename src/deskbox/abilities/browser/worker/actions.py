@@ -154,7 +154,7 @@ class _Step:
 
     async def _save_any_pdf(self, tab: Tab) -> None:
         if (pdf := await tab.shown_pdf()) and not pdf.is_saved:
-            # What a person looks at is not for the workspace, and a page from the history has been saved before.
+            # What a person looks at is not for the agent, and a page from the history has been saved before.
             if tab.network.is_private or pdf.url.startswith("file:") or self._args["action"] in _HISTORY:
                 pdf.is_saved = True
             else:
