@@ -88,7 +88,8 @@ class AuditEntry:
             self.facts["bytes"] = reply.get("bytes")
 
     def record(self, error: BaseException | None = None) -> None:
-        if error is not None:
+        # A command is free to end without reading its input, as in any pipe.
+        if error is not None and error_code(error) != "stdin_closed":
             self.facts["error"] = error_code(error)
         self.box.timeline.record(self.box.record, self.by, self.kind, **self.facts)
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request
 
 from ...snapshots import undo as undos
 from ...state.spec import SystemText
+from ..http.audit import mark_read_only
 from ..routing.context import Offset, box_of, principal_of
 
 per_box = APIRouter(tags=["snapshots"])
@@ -25,4 +26,6 @@ async def list_checkpoints(
 @per_box.post("/undo")
 async def undo(request: Request, body: undos.UndoRequest | None = None) -> undos.Undo:
     """Take back the box's changes in a mounted folder, and keep everyone else's. The box is frozen meanwhile."""
+    if body and body.dry_run:
+        mark_read_only()
     return await undos.undo(principal_of(request), box_of(request), body or undos.UndoRequest())
