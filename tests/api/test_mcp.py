@@ -158,6 +158,13 @@ async def test_an_image_is_an_image_and_other_binaries_are_refused(server, clien
     assert "is binary" in text_of(await client.call_tool("ReadFile", {"path": "program"}))
 
 
+@pytest.mark.parametrize("body", [b"\0\xff", b"1 0 obj"])
+async def test_reading_a_pdf_points_to_the_browser(server, client, body):
+    (server.workspace / "a #1.pdf").write_bytes(b"%PDF-1.4\n" + body)
+    result = await client.call_tool("ReadFile", {"path": "a #1.pdf"})
+    assert re.search(r"browser to file:///\S+/a%20%231\.pdf", result.content[-1].text)
+
+
 async def test_a_long_file_is_read_in_parts_that_join_up(server, client):
     whole = "".join(f"line {number} é\r\n" for number in range(1500))
     (server.workspace / "long").write_bytes(whole.encode("latin-1"))

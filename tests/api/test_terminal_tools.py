@@ -86,7 +86,9 @@ async def test_an_installers_plain_question_is_noticed(send):
 @pytest.mark.parametrize(("line", "code"), [("echo bye; exit 7", 7), ("set -e; false", 1)])
 async def test_an_ended_terminal_says_so_and_opens_again(client, send, line, code):
     assert (await send(f"{line}\n")).startswith(f"reason=exit exitCode={code}")
-    assert f"has ended with exit code {code}" in await send("echo again\n")
+    refusal = await send("echo again\n")
+    assert f"has ended with exit code {code}" in refusal
+    assert 'ManageTerminal with action="open" and terminal="main"' in refusal
     assert line in text_of(await client.call_tool("ReadTerminal", {}))
     await client.call_tool("ManageTerminal", {"action": "open"})
     assert (await send("echo again\n")).endswith("output:\nagain\n")

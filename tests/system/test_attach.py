@@ -190,3 +190,10 @@ def test_a_recording_is_replayed_on_a_terminal(server, box, windows):
     ana.enter(f"{ana.deskbox} replay {box.name} --speed 10; echo status-$?")
     ana.shows("status-0")
     assert "played-42" in ana.lines
+
+
+def test_a_command_for_a_terminal_that_is_open_is_told_how_to_get_another(server, windows):
+    ok(server.agent.post("/v1/terminals", json={"name": "main"}))
+    ana = windows(server, cols=200)
+    ana.enter(f"{ana.deskbox} attach default -c 'echo hi'")
+    ana.shows("deskbox attach default -t NAME -c 'echo hi'")

@@ -5,6 +5,7 @@ import codecs
 import contextlib
 import dataclasses
 from collections.abc import AsyncGenerator, AsyncIterator
+from pathlib import PurePosixPath
 
 from ...base.errors import DeskboxError
 from ...guest.shared import text
@@ -78,9 +79,17 @@ async def view(scope: Scope, path: str, wanted: Range, encoding: str | None) -> 
             return Picture(start, media_type)
         encoding, is_guess = await _encoding(start, encoding)
         if text.is_binary(start, encoding):
-            message = f"read file: {path} is binary. Look at it with a command such as file, xxd or base64."
-            raise DeskboxError("invalid_request", message)
+            advice = pdf_advice(scope, path, start) or "Look at it with a command such as file, xxd or base64."
+            raise DeskboxError("invalid_request", f"read file: {path} is binary. {advice}")
         return await _lines(encoding, is_guess, start, chunks, wanted)
+
+
+def pdf_advice(scope: Scope, path: str, start: bytes) -> str | None:
+    """Says how to get the text of a file that starts with these bytes, if it is a PDF."""
+    if not start.startswith(b"%PDF-"):
+        return None
+    url = PurePosixPath(scope.absolute(path)).as_uri()
+    return f"It is a PDF. For its text, navigate the browser to {url} and read the page."
 
 
 def _image_type(start: bytes) -> str | None:

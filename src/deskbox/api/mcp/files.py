@@ -63,6 +63,8 @@ async def read_file(caller: Caller, args: ReadArguments) -> types.CallToolResult
     about_encoding = _encoding_note(view, args.encoding)
     text = view.content.encode(errors="replace")
     asides = [*filter(None, [about_encoding]), *(f"[{each}]" for each in scope.box.folders.explain(text))]
+    if advice := read.pdf_advice(scope, args.path, text):  # not every PDF is binary
+        asides.append(f"[{advice}]")
     notes = "\n".join(filter(None, [note, *asides]))
     encoding = None if view.encoding == "utf-8" else view.encoding
     result = ReadResult(path=scope.absolute(args.path), content=view.content, encoding=encoding, note=notes or None)

@@ -61,7 +61,13 @@ async def send_terminal(caller: Caller, args: SendArguments) -> str:
         terminals, caller.principal, spec, or_existing=True
     )
     typed = interaction.Input(text=args.text, paste=args.paste, keys=args.keys)
-    origin, outcome = await interaction.send(terminal, caller.principal, typed, wait)
+    try:
+        origin, outcome = await interaction.send(terminal, caller.principal, typed, wait)
+    except DeskboxError as error:
+        if error.code != "terminal_ended":
+            raise
+        advice = f'Call ManageTerminal with action="open" and terminal="{spec.name}", then send this again.'
+        raise DeskboxError(error.code, f"{error} {advice}") from None
     limit = caller.max_output_chars
     result = await interaction.result_of(terminal, origin, outcome, limit)
     while not caller.budget.with_margin().fits(result.output):  # the limit counts neither bytes nor lines

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -39,12 +40,23 @@ def run(args: Namespace) -> int:
         control = client.call("GET", box_path(args.box, "/control"))
         args.terminal = (control["state"] != "agent" and not args.start_command and control["terminal"]) or "main"
     if args.start_command:
-        spec = {"name": args.terminal, "command": args.start_command, "shared": args.shared, **_terminal_size()}
-        client.call("POST", box_path(args.box, "/terminals"), spec)
+        _start_command(client, args)
     exit_code, closing_message = asyncio.run(Session(client, args).run())
     with contextlib.suppress(OSError):
         print(f"deskbox: {printable(closing_message)}", file=sys.stderr)
     return exit_code
+
+
+def _start_command(client: RestClient, args: Namespace) -> None:
+    spec = {"name": args.terminal, "command": args.start_command, "shared": args.shared, **_terminal_size()}
+    try:
+        client.call("POST", box_path(args.box, "/terminals"), spec)
+    except DeskboxError as error:
+        if error.code != "already_exists":
+            raise
+        command = shlex.join(["deskbox", "attach", args.box, "-t", "NAME", "-c", args.start_command])
+        message = f"Terminal {args.terminal!r} is open. Leave out -c to join it, or name a new one: {command}"
+        raise DeskboxError(error.code, message) from None
 
 
 def _terminal_size() -> dict[str, int]:
