@@ -18,7 +18,7 @@ from deskbox.abilities.ssh.sftp import BoxFiles
 from ..support.beds import DEADLINE
 from ..support.cli import stdout_of
 from ..support.person import Pty
-from ..support.server import Box, ok
+from ..support.server import Box, ok, refused
 from ..support.ssh import OpenSsh
 
 ECHO_SERVER = """
@@ -73,6 +73,14 @@ def test_the_command_itself_runs_a_shell_or_a_command(server, box):
     for words, advice in (["nowhere"], "nowhere"), (["--stdio"], "--config"), ([box.name, "-v"], "flags first"):
         failed = server.cli("ssh", *words)
         assert (failed.returncode, advice in failed.stderr) == (255, True), failed.stderr
+
+
+def test_a_command_that_leaves_its_input_unread_has_not_failed(server, box):
+    for command in (["ssh", box.name], ["exec", box.name]):
+        assert stdout_of(server.cli(*command, "exec <&-; sleep 0.3", input="x" * 200_000)) == ""
+    process = ok(box.post("/processes", cmd="true"))["id"]
+    refused(box.post(f"/processes/{process}/stdin", close=True), 409, "stdin_closed")
+    assert [text for text in timeline(box) if "failed" in text] == []
 
 
 def test_the_user_name_chooses_the_user(ssh):
@@ -283,8 +291,12 @@ def test_what_is_changed_in_the_projects_box_can_be_undone(server, tmp_path):
     for name in ("by-shell", "by-scp"):
         (project / name).write_text("mine")
     assert stdout_of(server.cli("ssh", cwd=project, input="pwd")) == f"{project}\n"
+    assert stdout_of(server.cli("ssh", "--", "pwd", cwd=project)) == f"{project}\n"
     (info,) = (each for each in ok(server.owner.get("/v1/boxes"))["boxes"] if each["workspace"] == str(project))
     ssh = OpenSsh(server, Box(server, info).name, tmp_path)
+    ssh.output("scp", project / "by-scp", f"{ssh.host}:")
+    ssh.output("rsync", "-a", f"{project}/", f"{ssh.host}:src/")
+    assert ssh.output("ssh", ssh.host, "cat ~/by-scp ~/src/by-scp") == b"minemine"
     ssh.output("ssh", ssh.host, f"cat > {project}/by-shell", input=b"theirs")
     ssh.output("scp", ssh.config, f"{ssh.host}:{project}/by-scp")
     assert "mine" not in {path.read_text() for path in project.glob("by-*")}

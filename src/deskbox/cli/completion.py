@@ -118,7 +118,7 @@ _SOURCES: dict[str, Source] = {
     "secret": _listed("secrets"),
     "token": _listed("tokens", "id", "name"),
     "run words": _first_word(_agents),
-    "exec words": _first_word(_boxes),
+    **dict.fromkeys(("exec words", "ssh words"), _first_word(_boxes)),
     "volume rm names": _listed("volumes"),
     **dict.fromkeys(("cp source", "cp target"), _files_or_boxes),
     **dict.fromkeys(("file", "path", "image import source", "replay what"), _files),

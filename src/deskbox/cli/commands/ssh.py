@@ -35,13 +35,19 @@ commands = CommandSet()
     "ssh",
     flag("--config", help=f"Print the lines for ~/.ssh/config that make every box the host BOX{_DOMAIN}."),
     flag("--stdio", help="Carry an SSH connection on standard input and output. This is the ProxyCommand."),
-    argument("box", nargs="?", help="Default: the project's box."),
-    argument("words", nargs=REMAINDER, metavar="COMMAND", help="A command to run in place of a shell."),
+    argument(
+        "words",
+        nargs=REMAINDER,
+        metavar="[BOX | --] COMMAND",
+        help="The box, by default the project's, and a command to run in place of a shell.",
+    ),
     json=False,
     error_exit_code=_EXIT_FAILED,
 )
 def ssh(args: Namespace) -> int:
-    words = args.words[1:] if args.words[:1] == ["--"] else args.words
+    args.box = args.words[0] if args.words[:1] not in ([], ["--"]) else None
+    words = args.words[1:] if args.box else args.words
+    words = words[1:] if words[:1] == ["--"] else words
     if words == ["--config"]:
         args.config, words = True, []
     if words and (args.config or args.stdio or words[0].startswith("-")):
