@@ -34,6 +34,8 @@ class Principal:
         return self.token_id if role == "agent" else None
 
     def may_use(self, box: BoxRecord) -> bool:
+        if box.is_replaced:
+            return self.is_person
         return self.reaches(box.id, box.name, box.token_id, is_shared=box.spec.shared)
 
     def reaches(self, box_id: str | None, name: str | None, creator: str | None, *, is_shared: bool = False) -> bool:

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
@@ -19,6 +19,7 @@ from ..state.records import LEASE, BoxRecord
 from ..timeline.recorder import Timeline
 from ..transport import Link
 from . import errors, guest_client
+from .announcement import Announcement
 from .control import Control
 from .projects import written
 from .projects.mounts import FolderMounts
@@ -39,6 +40,16 @@ _Result = TypeVar("_Result")
 log = logging.getLogger("deskbox")
 
 
+class StartHooks(Protocol):
+    """What gives a box the settings that waited for its next start."""
+
+    async def before_start(self, box: "Box") -> None:
+        """Is called without the box's lock, before a stopped box is started."""
+
+    def starting(self, box: "Box") -> contextlib.AbstractAsyncContextManager[None]:
+        """Returns a context for every start, a restart included. It is entered under the box's lock."""
+
+
 class Box(StoredBox):
     """A box's record and state, which change only under one lock. Public methods take it; private ones expect it."""
 
@@ -56,6 +67,7 @@ class Box(StoredBox):
         provision: Provision,
         on_gone: Callable[["Box"], None],
         on_reconfigured: Callable[["Box"], Awaitable[None]] | None = None,
+        start_hooks: StartHooks | None = None,
         audit_state: bool = True,
     ) -> None:
         super().__init__(record, store, runner)
@@ -64,6 +76,7 @@ class Box(StoredBox):
         self.run_clock = RunClock()
         """The clock of every timeout on the box. It stands still while the box is frozen."""
         self.control = Control(self, timeline)
+        self.announcement = Announcement()
         self.state_changes = Changes()
         self.traffic = Traffic(self, clock, timeline, tasks)
         self.edit_lock = asyncio.Lock()
@@ -72,7 +85,7 @@ class Box(StoredBox):
         self.before_change: Callable[[], Awaitable[None]] = lambda: before_change(self)
         """Takes the automatic snapshot, if one is due. Await it before a caller changes the box's files."""
         self._provision, self._on_gone, self._audit_state, self._keep_work = provision, on_gone, audit_state, keep_work
-        self._on_reconfigured = on_reconfigured
+        self._on_reconfigured, self._start_hooks = on_reconfigured, start_hooks
         self._timers = Timers(clock, lambda: tasks.spawn(self.exclusively(self._on_timer)))
         self._provision_wait = CancellableWait()
         self._started_with: BoxConfig | None = None
@@ -94,6 +107,7 @@ class Box(StoredBox):
     async def running(self) -> Instance:
         """Returns the running instance. The box is first started, resumed or remounted, if its spec allows that."""
         if not self.is_ready or (self.instance and self.instance.replaced_folder()):
+            await self._before_use()
             await self.exclusively(self._remount_for_use)
         await self._mounts.before_use()
         if self.instance is None:
@@ -104,6 +118,7 @@ class Box(StoredBox):
         """Returns the connection to the guest. The box is first started or resumed, if its spec allows that."""
         # The mounts are not checked, so that a running command can be read and killed whatever became of them.
         if not self.is_ready:
+            await self._before_use()
             await self.exclusively(self._start_for_use)
         return await self.background_link()
 
@@ -153,6 +168,7 @@ class Box(StoredBox):
         await self.exclusively(self._recover, audit=False)
 
     async def start(self, *, by: Principal | None = None) -> None:
+        await self._before_start()
         await self.exclusively(self._start, by=by)
 
     async def stop(
@@ -231,6 +247,19 @@ class Box(StoredBox):
                 self._supervisor.detach()
             await self._mounts.close()
 
+    async def _before_use(self) -> None:
+        if self.record.spec.start_on_use or self.resumes_on_use:
+            await self._before_start()
+
+    async def _before_start(self) -> None:
+        await self.wait_until_stable()  # it may be stopping
+        if self._start_hooks and self.state == "stopped":
+            await self._start_hooks.before_start(self)
+
+    async def _start_with_server(self) -> None:
+        await self._before_start()
+        await self.exclusively(self._resume_start_commands)
+
     # For use within `exclusively`
 
     @contextlib.asynccontextmanager
@@ -292,7 +321,7 @@ class Box(StoredBox):
         elif self._timers.has_expired(self.record):
             await self._expire()
         elif self.record.starts_with_server:  # the previous server may have died before it ran the start commands
-            self.tasks.spawn(self.exclusively(self._resume_start_commands))
+            self.tasks.spawn(self._start_with_server())
 
     async def _resume_start_commands(self) -> None:
         if self.record.starts_with_server and self.state != "paused" and not self.is_suspended:
@@ -319,6 +348,10 @@ class Box(StoredBox):
         if self.record.deleting:
             raise DeskboxError("box_not_found", f"Box {self.name!r} is partly deleted. Delete it again.")
         self.tasks.require_open()
+        async with self._start_hooks.starting(self) if self._start_hooks else contextlib.nullcontext():
+            await self._launch(is_new)
+
+    async def _launch(self, is_new: bool) -> None:
         await self._runner.require_supported(self.record)  # first, so that a refusal does not wait for a pull
         await self._runner.require_room(self.record, is_new=is_new)
         image_id = await self._provision_wait.wait(self._provision(self.record), errors.unusable(self.record, "gone"))

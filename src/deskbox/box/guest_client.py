@@ -33,7 +33,7 @@ class Guest:
         self._on_violation = on_violation
         self.home = "/"
         """The user's home directory, known after the first handshake."""
-        self._notice = self._restart_notice = ""
+        self._notice = ""
         self._given_notices: set[str] = set()
         self._link: Link | None = None
         self._connect_lock = asyncio.Lock()
@@ -53,12 +53,7 @@ class Guest:
         found = filter(None, (self._notice, *self._instance.notices()))
         due = [notice for notice in found if repeat or notice not in self._given_notices]
         self._given_notices.update(due)
-        restart, self._restart_notice = self._restart_notice, ""
-        return [restart, *due] if restart else due
-
-    def announce_restart(self, change: str) -> None:
-        """Has the next command's result say why the box's processes are gone."""
-        self._restart_notice = f"This box was restarted, which ended its processes, as the owner {change}."
+        return due
 
     def close(self) -> None:
         if self._link:

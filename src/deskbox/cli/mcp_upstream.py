@@ -15,7 +15,7 @@ from .project import open_project
 
 
 class Upstream:
-    """The way to one box, which outlives restarts of the server and the deletion of a project's box."""
+    """The way to one box, which outlives restarts of the server and follows a project to its next box."""
 
     def __init__(self, args: Namespace) -> None:
         self._args = args
@@ -30,6 +30,7 @@ class Upstream:
             raise DeskboxError("invalid_request", "A server at DESKBOX_URL cannot mount this folder. Pass --box.")
         self.box: str = args.box or ""
         """A project's box is known once it is prepared."""
+        self._project_box_name = ""
         self.query = urlencode({"tools": args.tools})
         self.is_prepared = False
 
@@ -38,6 +39,8 @@ class Upstream:
         if self.is_prepared:
             with contextlib.suppress(DeskboxError):
                 self.settings_check.require()
+                if self._project_box_name:
+                    self._follow_project()
                 self._check_box()
                 return []
         notes = []
@@ -47,12 +50,19 @@ class Upstream:
             self.settings_check.require()
         else:
             project = open_project(self._args, root=self._args.root, search_parents=False)
-            self.box, notes = project.id, project.notes
+            self.box, self._project_box_name, notes = project.id, project.name, project.notes
         for note in notes:
             output.print_note(f"deskbox: {note}")
         self._check_box()
         self.is_prepared = True
         return notes
+
+    def _follow_project(self) -> None:
+        """Takes the box that the project has now. Opening the project could undo another command's DESKBOX_IMAGE."""
+        box = self.rest.call("GET", box_path(self._project_box_name))
+        if box["made_by"] != "owner":  # an agent can take the name of a deleted box
+            raise DeskboxError("box_not_found", "The project's box has been deleted.")
+        self.box = box["id"]
 
     def _check_box(self) -> None:
         self.rest.call("GET", box_path(self.box, "/control"))

@@ -21,6 +21,7 @@ from .project_opening import OpenedProject as OpenedProject
 from .project_opening import current_folder as current_folder
 from .project_opening import open_project as open_project
 from .project_opening import reach_project as reach_project
+from .project_opening import refresh_project
 
 PATHS = argument("paths", nargs="*", metavar="PATH")
 _BOX_HELP = "Default: the box that works on the current folder, or default."
@@ -154,6 +155,8 @@ def find(args: Namespace) -> ProjectBox:
             box = _choose(args, candidates)
             if len(candidates) > 1:
                 _say_which(box)
+            if box.is_projects and _folder_with_settings(args):
+                refresh_project(args)
             return box
         if folder := _folder_with_settings(args):
             raise _no_box_error(folder)
@@ -196,6 +199,8 @@ def project_box_name(args: Namespace, *, create: bool = False) -> str | None:
             return opened.name
         if box is None:
             raise _no_box_error(with_settings)
+        if with_settings:
+            refresh_project(args)
     elif len(found) != 1 or found[0].name == "default":
         return None
     else:

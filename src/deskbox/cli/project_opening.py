@@ -67,6 +67,18 @@ def open_project(
     return OpenedProject(client, box["id"], box["name"], folder, opened["cwd"], notes, awaiting)
 
 
+def refresh_project(args: Namespace) -> None:
+    """Has the running server apply the project's settings that need no restart, and prints what came of that."""
+    try:
+        notes = unchecked_client_of(args).call("POST", "/v1/projects/refresh", _place(None, search_parents=True))[
+            "notes"
+        ]
+    except DeskboxError as error:  # a mistake in the file must not keep anyone from stopping the box or undoing
+        notes = [f"The project's settings were not applied. {error}"]
+    for note in notes:
+        output.print_note(f"deskbox: {note}")
+
+
 def reach_project(
     args: Namespace, root: Path | None = None, *, search_parents: bool = True
 ) -> tuple[RestClient, dict[str, Any]]:
@@ -81,10 +93,14 @@ def reach_project(
         shared = cwd
     with output.working("Starting the server"):
         local_server.ensure_server(home, workspace.search_path_without(shared))
+    return client, _place(root, search_parents=search_parents)
+
+
+def _place(root: Path | None, *, search_parents: bool) -> dict[str, Any]:
     unsent = (*TOKEN_VARIABLES, "DESKBOX_TOKEN")
     variables = {name: text for name, text in os.environ.items() if name.startswith("DESKBOX_") and name not in unsent}
-    place = {"cwd": str(workspace.logical_path(cwd)), "root": root and str(workspace.logical_path(root))}
-    return client, place | {"search_parents": search_parents, "variables": variables}
+    place = {"cwd": str(workspace.logical_path(current_folder())), "root": root and str(workspace.logical_path(root))}
+    return place | {"search_parents": search_parents, "variables": variables}
 
 
 def current_folder() -> Path:

@@ -702,6 +702,11 @@ class ProjectInfo(ResponseModel):
     """What was done to the box, and what could not be."""
 
 
+class ProjectRefresh(ResponseModel):
+    notes: list[str]
+    """What was done to the project's boxes, and what waits for a restart."""
+
+
 class SettingChange(ResponseModel):
     key: str
     meaning: str

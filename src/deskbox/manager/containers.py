@@ -42,7 +42,7 @@ async def set_containers(principal: Principal, box: Box, enabled: bool) -> None:
                 raise
         box.timeline.record(box.record, principal, "box", action="containers", enabled=enabled)
         if box.guest:
-            box.guest.announce_restart(f"turned containers {'on' if enabled else 'off'}")
+            box.announcement.restarted(f"turned containers {'on' if enabled else 'off'}")
 
     await box.exclusively(change, by=principal)
     await box.confirm_saved()

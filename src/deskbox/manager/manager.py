@@ -17,7 +17,7 @@ from ..base.metrics import Gauges, Metrics
 from ..base.settings import Settings
 from ..base.settings.environment import Startup
 from ..base.tasks import BackgroundTasks
-from ..box.box import Box
+from ..box.box import Box, StartHooks
 from ..box.config import Defaults
 from ..box.egress_config import EgressConfig
 from ..box.mounts import remove_writable_mounts_from_path
@@ -66,6 +66,8 @@ class BoxManager:
         self.runtimes = OpenRuntimes(settings)
         self.runtime = self.runtimes.get
         self.open_calls = calls.OpenCalls()
+        self.start_hooks: StartHooks | None = None
+        """Set it before `open`."""
         self._registry = BoxRegistry()
 
         # What is stored.
@@ -278,13 +280,15 @@ class BoxManager:
             await self._provisioner.image_for(record, report)
         return record
 
-    async def rename(self, box: Box, name: str, labels: Mapping[str, str]) -> None:
-        """Gives a box of the owner's another name and other labels."""
+    async def rename(self, box: Box, name: str, spec: BoxSpec, template: Template) -> None:
+        """Stops a box of the owner's, and gives it another name and other settings."""
 
         async def rename() -> None:
             self._require_free_name(OWNER, name)
-            spec = box.record.spec.model_copy(update={"name": name, "labels": dict(labels)})
-            renamed = dataclasses.replace(box.record, name=name, spec=spec)
+            if box.instance:
+                await box.stop_locked("it was renamed")
+            named = spec.model_copy(update={"name": name})
+            renamed = dataclasses.replace(box.record, name=name, spec=named, template=template)
             await self.store.save(renamed)
             self._registry.remove(box)
             box.record = renamed
@@ -339,8 +343,15 @@ class BoxManager:
 
     def deliver_note(self, call: calls.Call) -> str | None:
         """Returns the note that a person left for this caller when they gave the call's box back, if any."""
+        return box.control.deliver_note(call.principal) if (box := self._box_of(call)) else None
+
+    def deliver_announcement(self, call: calls.Call) -> str | None:
+        """Returns the news that the call's box was restarted or replaced, unless this caller has had it."""
+        return box.announcement.deliver(call.principal) if (box := self._box_of(call)) else None
+
+    def _box_of(self, call: calls.Call) -> Box | None:
         box = call.box and self._registry.find(call.box.id)
-        return box.control.deliver_note(call.principal) if box and call.principal.may_use(box.record) else None
+        return box if box and call.principal.may_use(box.record) else None
 
     async def delete(self, principal: Principal, reference: str | None, *, discard: bool | None = None) -> None:
         """Deletes a box. The default box comes back empty, and the folder that it works in is untouched.
@@ -366,7 +377,9 @@ class BoxManager:
 
     def _new_box(self, record: BoxRecord) -> Box:
         remove_writable_mounts_from_path(record)
-        return self._box_factory(record, provision=self._provision, on_gone=self._on_box_gone)
+        return self._box_factory(
+            record, provision=self._provision, on_gone=self._on_box_gone, start_hooks=self.start_hooks
+        )
 
     async def _provision(self, record: BoxRecord) -> str | None:
         prepare_files = self.snapshots.populate if record.snapshot else self._provisioner.image_for

@@ -131,7 +131,7 @@ class _Change:
             await self._switch(was_running)
         self._record(was_running)
         if box.guest:
-            box.guest.announce_restart("changed its mounts")
+            box.announcement.restarted("changed its mounts")
         for mount in self._dropped:
             if os.path.isdir(mount.source):  # otherwise no snapshot could keep its changes
                 await box.folders.forget(_as_mount(mount))

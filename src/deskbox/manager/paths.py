@@ -83,7 +83,7 @@ async def change_paths(principal: Principal, box: Box, change: PathChange) -> Pa
             for pattern in patterns:
                 box.timeline.record(box.record, principal, "box", action=action, path=pattern, restarted=was_running)
         if box.guest:
-            box.guest.announce_restart("changed which paths it sees")
+            box.announcement.restarted("changed which paths it sees")
         return was_running
 
     restarted = await box.exclusively(apply, by=principal)

@@ -26,15 +26,18 @@ from ..compat import agent_sandbox, openmessage
 from ..compat.e2b.app import E2BApp
 from ..compat.smyth.container import Container
 from ..manager.manager import BoxManager
+from ..manager.projects.projects import Projects
 from ..manager.token_refresh import TokenRefresher
 from .rest import build_rest_app
 
 
 @contextlib.asynccontextmanager
-async def application(boxes: BoxManager, shut_down: Callable[[], None], listeners: Listeners) -> AsyncIterator[ASGIApp]:
+async def application(
+    boxes: BoxManager, projects: Projects, shut_down: Callable[[], None], listeners: Listeners
+) -> AsyncIterator[ASGIApp]:
     """Builds the application, and keeps the accounts and the MCP server open while it is in use."""
     container, accounts = Container(boxes), Accounts(boxes)
-    rest = with_audit(build_rest_app(boxes, accounts, container, shut_down), boxes)
+    rest = with_audit(build_rest_app(boxes, projects, accounts, container, shut_down), boxes)
     mcp = Endpoints(
         boxes.settings.mcp_path,
         Lazy(".mcp", __package__, boxes, accounts, container),

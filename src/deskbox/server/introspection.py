@@ -14,7 +14,7 @@ _ABSENT: Any = None
 
 def rest_app() -> FastAPI:
     """Returns the REST application. After a call of its `openapi()`, its `routes` include the lazily loaded ones."""
-    return build_rest_app(_ABSENT, _ABSENT, _ABSENT, _ABSENT)
+    return build_rest_app(_ABSENT, _ABSENT, _ABSENT, _ABSENT, _ABSENT)
 
 
 def tool_catalog() -> Catalog:

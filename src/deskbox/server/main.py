@@ -21,6 +21,7 @@ from ..base.home import Home, listen_at
 from ..base.settings import Settings
 from ..compat.agent_sandbox import legacy_ports
 from ..manager.manager import BoxManager
+from ..manager.projects.projects import Projects
 from ..state.clock import Clock
 from .app import application
 
@@ -60,11 +61,12 @@ async def serve(
         }
         private = sockets.enter_context(listen_at(home.api_socket))
         boxes = BoxManager(settings, clock)
+        boxes.start_hooks = projects = Projects(boxes)
         await boxes.open()
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(boxes.close)
             listeners = Listeners(settings)
-            app = await stack.enter_async_context(application(boxes, stopping.set, listeners))
+            app = await stack.enter_async_context(application(boxes, projects, stopping.set, listeners))
             stack.push_async_callback(listeners.close)
             for listener in (public, private):
                 listeners.add(app, listener)

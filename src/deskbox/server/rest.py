@@ -45,11 +45,11 @@ _DASHBOARD = pages, links, overview
 
 
 def build_rest_app(
-    manager: BoxManager, accounts: Accounts, container: Container, shut_down: Callable[[], None]
+    manager: BoxManager, all_projects: Projects, accounts: Accounts, container: Container, shut_down: Callable[[], None]
 ) -> RestApp:
     app = RestApp(Lazy(".lazy_routes", __package__))
     app.state.boxes = manager
-    app.state.projects = Projects(manager)
+    app.state.projects = all_projects
     app.state.accounts = accounts
     app.state.shut_down = shut_down
     app.state.attach_hooks = attach.AttachHooks(is_disposable=is_container, read_agent_buffer=buffer_of)

@@ -154,7 +154,7 @@ async def undo(principal: Principal, box: Box, request: UndoRequest) -> Undo:
             await box.folders.sync()
             result = await folder.run_with_history(work)
         if must_stop and box.guest:
-            box.guest.announce_restart("undid its changes")
+            box.announcement.restarted("undid its changes")
         if result.changes or result.git:
             facts = {"folder": result.folder, "to": result.to, "previous": result.checkpoint}
             paths = sum(entry.paths for entry in result.changes)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ..base.workspace import REPLACED_LABEL
 from .spec import PROJECT_BOX_LABEL, BoxSpec, Documented, Label, Text, VolumeSpec
 from .template import Template
 
@@ -81,6 +82,11 @@ class BoxRecord:
     def project_id(self) -> str | None:
         """For a branch's box, the id of the project's box. An agent can give its own boxes any label."""
         return self.spec.labels.get(PROJECT_BOX_LABEL) if self.made_by == "owner" else None
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether it is a project's earlier box, which is kept only so that the owner can copy files from it."""
+        return self.made_by == "owner" and REPLACED_LABEL in self.spec.labels
 
     @property
     def containers(self) -> bool:

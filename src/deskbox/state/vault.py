@@ -62,6 +62,8 @@ class StoredSecret(StrictModel):
     sign_in: StoredSignIn | None = None
 
     def is_bound_to(self, box: BoxRecord) -> bool:
+        if box.is_replaced:
+            return False
         is_covered = EVERY_BOX in self.boxes and box.made_by == "owner" and box.name != ACCOUNTS_BOX
         return is_covered or binding_of(box) in self.boxes or box.project_id in self.boxes
 

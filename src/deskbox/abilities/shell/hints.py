@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ...auth import calls
 from ...box.box import Box
 from .processes import Process
 
@@ -104,7 +105,8 @@ def note(box: Box, process: Process, stdout: bytes, stderr: bytes, denials: str 
     output = stderr[-TAIL_BYTES:] + stdout[-TAIL_BYTES:] if has_failed else stderr[-TAIL_BYTES:]
     notices = box.guest.notices(repeat=has_failed) if box.guest else []
     about_folders = box.folders.take_notices(stderr[-TAIL_BYTES:] + stdout)
-    return " ".join(filter(None, (denials, *_explain(box, output), *notices, *about_folders))) or None
+    restart = box.announcement.deliver(calls.caller())
+    return " ".join(filter(None, (denials, *_explain(box, output), restart, *notices, *about_folders))) or None
 
 
 def _explain(box: Box, output: bytes) -> list[str]:

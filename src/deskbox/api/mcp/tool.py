@@ -139,7 +139,7 @@ class Tool:
     async def call(
         self, caller: Caller, values: dict[str, Any], report_progress: ReportProgress | None = None
     ) -> types.CallToolResult:
-        """Runs the tool. Its result, or its error, ends with any note that a person left for the caller."""
+        """Runs the tool. Its result, or its error, ends with any news of a restart and any note that a person left."""
         call = Call(caller.principal, "mcp")
         if progress := report_progress and Progress(self.definition.name, report_progress):
             caller = dataclasses.replace(caller, progress=progress)
@@ -148,7 +148,7 @@ class Tool:
                 result = await self._run(caller, call, values)
         except DeskboxError as error:
             result = self.format_error(error)
-        if note := caller.boxes.deliver_note(call):
+        if note := " ".join(filter(None, (caller.boxes.deliver_announcement(call), caller.boxes.deliver_note(call)))):
             result.content.append(types.TextContent(text=f"[{note}]"))
             if result.structured_content is not None:  # some clients show a model nothing else
                 result.structured_content["note"] = "\n".join(

@@ -6,7 +6,7 @@ from typing import cast
 from fastapi import APIRouter, Request, Response
 
 from ...manager.projects.location import ProjectPlace
-from ...manager.projects.projects import OpenProject, ProjectInfo, Projects, ProjectTrust, TrustProject
+from ...manager.projects.projects import OpenProject, ProjectInfo, ProjectRefresh, Projects, ProjectTrust, TrustProject
 from ..routing.context import principal_of
 from ..routing.streaming import with_progress
 
@@ -21,6 +21,12 @@ def _projects_of(request: Request) -> Projects:
 async def open_project(request: Request, body: OpenProject) -> Response:
     """Create the box of the project that holds a folder, or update it to the project's settings. Owner only."""
     return await with_progress(request, functools.partial(_projects_of(request).open, principal_of(request), body))
+
+
+@router.post("/refresh")
+async def refresh_project(request: Request, body: ProjectPlace) -> ProjectRefresh:
+    """Give a project's boxes the settings that apply at once, without starting or restarting any. Owner only."""
+    return await _projects_of(request).refresh(principal_of(request), body)
 
 
 @router.post("/changes")

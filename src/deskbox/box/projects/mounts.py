@@ -19,12 +19,15 @@ from ...projects.mounted import in_thread
 from ...runtimes import BoxConfig, Instance, Mount, mount_protection
 from ...runtimes.box_config import PROJECTS_FOLDER
 from ...state.spec import DEFAULT_BOX
+from ..announcement import Announcement
 from .folders import BoxFolders, FolderOwner
 
 _FILE_NAME, _FORMAT = "mounts.json", 1
 
 
 class MountOwner(FolderOwner, Protocol):
+    announcement: Announcement
+
     def held(self) -> contextlib.AbstractAsyncContextManager[None]: ...
 
     def stopped(self, *, graceful: bool = False) -> contextlib.AbstractAsyncContextManager[None]: ...
@@ -191,7 +194,7 @@ class FolderMounts:
             async with box.stopped(graceful=is_covered):
                 pass
             if box.guest:
-                box.guest.announce_restart("changed a protected file or a repository in its mounted folder")
+                box.announcement.restarted("changed a protected file or a repository in its mounted folder")
 
     async def _find_places(self, mounts: list[Mount]) -> PlacedCovers:
         loop = asyncio.get_running_loop()

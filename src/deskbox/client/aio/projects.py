@@ -18,6 +18,10 @@ class AsyncProjects(AsyncResource):
         opened = await self._run_job(on_progress, "POST /v1/projects", cwd=os.path.abspath(folder), review=review)
         return parse_response(models.ProjectInfo, opened)
 
+    async def refresh(self, folder: AnyPath = ".") -> models.ProjectRefresh:
+        """Gives the project's boxes the settings that apply at once, without starting or restarting any."""
+        return await self._model(models.ProjectRefresh, "POST /v1/projects/refresh", cwd=os.path.abspath(folder))
+
     async def changes(self, folder: AnyPath = ".") -> models.ProjectTrust:
         """Returns the changes to the project's settings that wait for trust."""
         return await self._model(models.ProjectTrust, "POST /v1/projects/changes", cwd=os.path.abspath(folder))

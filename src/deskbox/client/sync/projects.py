@@ -19,6 +19,10 @@ class Projects(Resource):
         opened = self._run_job(on_progress, "POST /v1/projects", cwd=os.path.abspath(folder), review=review)
         return parse_response(models.ProjectInfo, opened)
 
+    def refresh(self, folder: AnyPath = ".") -> models.ProjectRefresh:
+        """Gives the project's boxes the settings that apply at once, without starting or restarting any."""
+        return self._model(models.ProjectRefresh, "POST /v1/projects/refresh", cwd=os.path.abspath(folder))
+
     def changes(self, folder: AnyPath = ".") -> models.ProjectTrust:
         """Returns the changes to the project's settings that wait for trust."""
         return self._model(models.ProjectTrust, "POST /v1/projects/changes", cwd=os.path.abspath(folder))

@@ -1,5 +1,6 @@
 """Creating a project's box, and replacing it when the project needs another image."""
 
+import contextlib
 import dataclasses
 import sys
 from collections.abc import Mapping
@@ -7,12 +8,15 @@ from pathlib import Path
 
 from ...auth.principal import Principal
 from ...base import workspace
+from ...base.errors import DeskboxError
 from ...base.settings import OPTIONS, Settings
 from ...box.box import Box
 from ...images.names import canonical_name
+from ...projects.histories import SharedHistory
 from ...runtimes import Report
 from ...state.spec import BoxSpec, MountSpec
 from ...state.template import Template
+from .. import branch_settings
 from ..manager import BoxManager
 from . import merge
 from .location import Location
@@ -64,6 +68,27 @@ def new_spec(location: Location, review: bool) -> BoxSpec:
     return spec.model_copy(update={"mounts": [mount], "workspace": mount.target})
 
 
+async def inherit_runs(box: Box, predecessor_id: str) -> None:
+    """Has `diff` and `undo` of the box cover what the project's earlier box did, which may have been deleted."""
+
+    def hand_over(shared: SharedHistory | None) -> None:
+        if shared:
+            shared.history.hand_over(predecessor_id, box.record.id)
+
+    for folder in await box.folders.open():
+        if not folder.mount.read_only:
+            await folder.run_with_history(hand_over)
+
+
+async def _retired(box: Box) -> BoxSpec:
+    """Returns the spec of a replaced box. No later setting reaches it, so it keeps nothing that one could take away."""
+    fields: dict[str, object] = {"labels": {workspace.REPLACED_LABEL: box.name}, "shared": False}
+    fields |= {"mounts": [], "workspace": None, "volumes": []}
+    if (await box.runtime()).capabilities.egress:
+        fields |= {"network": "none", "host_ports": [], "ssh_agent": False}
+    return box.record.spec.model_copy(update=fields)
+
+
 @dataclasses.dataclass(frozen=True)
 class Creation:
     boxes: BoxManager
@@ -82,17 +107,22 @@ class Creation:
     async def replace(self, old: Box, applied: ProjectSettings) -> tuple[Box, ProjectSettings]:
         """Like `create`, with the name, options and secrets of `old`, which keeps its files under another name."""
         spec, applied = await self._prepare(old.record.spec, applied)
-        name, labels = old.name, old.record.spec.labels
         await old.stop(by=self.by)
-        kept_as = f"{name[:30].rstrip('-')}-old-{old.record.id[:6]}"
-        await self.boxes.rename(old, kept_as, {workspace.REPLACED_LABEL: name})
+        was = old.record
+        kept_as = f"{was.name[:30].rstrip('-')}-old-{was.id[:6]}"
+        await self.boxes.rename(old, kept_as, await _retired(old), was.template.model_copy(update={"start": []}))
         try:
             box = await self.boxes.create(self.by, spec)
         except Exception:
-            await self.boxes.rename(old, name, labels)
+            await self.boxes.rename(old, was.name, was.spec, was.template)
             raise
-        for secret in self.boxes.vault.bound_to(old.record).keys() - self.boxes.vault.bound_to(box.record).keys():
+        for secret in self.boxes.vault.bound_to(was).keys() - self.boxes.vault.bound_to(box.record).keys():
             await set_binding(self.boxes, self.by, secret, box, is_bound=True)
+        for branch in (each for each in self.boxes.list(self.by) if each.record.project_id == was.id):
+            with contextlib.suppress(DeskboxError):  # it then has no secrets until its next run
+                await branch_settings.follow(box, branch)
+        for name in [name for name, secret in self.boxes.vault.all.items() if was.id in secret.boxes]:
+            await set_binding(self.boxes, self.by, name, old, is_bound=False)
         return box, applied
 
     async def _prepare(self, spec: BoxSpec, applied: ProjectSettings) -> tuple[BoxSpec, ProjectSettings]:

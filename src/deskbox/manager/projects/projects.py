@@ -2,17 +2,20 @@
 
 import asyncio
 import collections
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from ...auth.principal import Principal
+from ...auth import calls
+from ...auth.principal import OWNER, Principal
 from ...base.errors import DeskboxError
 from ...base.phrases import abbreviate
 from ...base.settings import OPTIONS
-from ...base.workspace import LATEST_LABEL, PROJECT_FILE, is_own_box
+from ...base.workspace import LATEST_LABEL, PROJECT_FILE, REVIEW_SUFFIX, SIDE_BOX_LABELS, is_own_box
 from ...box import info
 from ...box.box import Box
 from ...runtimes import Progress, Report
@@ -20,7 +23,7 @@ from ...snapshots.unapplied import with_unapplied_work
 from ...state.spec import BoxSpec, Documented, Label
 from ...state.template import Template
 from ..manager import BoxManager
-from . import creation, files, trust
+from . import creation, files, start, trust
 from .location import Location, ProjectPlace, locate, owners_boxes
 from .settings import ProjectSettings
 from .state import ProjectState, States
@@ -29,6 +32,7 @@ from .update import Update, is_working, waiting_note
 
 _CAUSED_BY_SETTINGS = ("invalid_request", "unsupported", "image_not_found", "template_not_found", "setup_failed")
 _CONFINING_KEYS = {"network", "allow", "host_ports", "hide_paths", "limits"}
+_HOLDER = contextvars.ContextVar[object]("holder of a project's lock", default=None)
 
 
 class OpenProject(ProjectPlace):
@@ -55,6 +59,11 @@ class ProjectInfo(Documented):
     """The keys whose change does not apply until the owner trusts it."""
     notes: list[str]
     """What was done to the box, and what could not be."""
+
+
+class ProjectRefresh(Documented):
+    notes: list[str]
+    """What was done to the project's boxes, and what waits for a restart."""
 
 
 class ProjectTrust(Documented):
@@ -85,6 +94,18 @@ class Projects:
     def __init__(self, boxes: BoxManager) -> None:
         self._boxes = boxes
         self._locks: dict[Path, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+        self._holders: dict[Path, object] = {}
+
+    @contextlib.asynccontextmanager
+    async def _locked(self, folder: Path) -> AsyncIterator[None]:
+        async with self._locks[folder]:
+            self._holders[folder] = holder = object()
+            before = _HOLDER.set(holder)
+            try:
+                yield
+            finally:
+                _HOLDER.reset(before)
+                del self._holders[folder]
 
     @property
     def _states(self) -> States:
@@ -96,7 +117,7 @@ class Projects:
         location = locate(self._boxes, request)
         if self._locks[location.folder].locked():
             report(Progress("waiting for another command to prepare the project's box"))
-        async with self._locks[location.folder]:
+        async with self._locked(location.folder):
             project = await self._read(location)
             notes = self._first_notes(project, request)
             self._save(project)
@@ -116,6 +137,82 @@ class Projects:
             notes=notes,
         )
 
+    async def refresh(self, by: Principal, place: ProjectPlace) -> ProjectRefresh:
+        """Gives the project's boxes the settings that apply at once. It creates, starts and restarts none."""
+        by.require_owner("apply a project's settings")
+        location, notes = locate(self._boxes, place), []
+        # Whoever has the lock is applying them, and `deskbox stop` must not wait for a setup to end.
+        if location.unsafe_reason or self._locks[location.folder].locked():
+            return ProjectRefresh(notes=[])
+        async with self._locked(location.folder):
+            project = await self._read(location)
+            self._save(project)
+            for box in filter(None, (location.find_box(self._boxes, review) for review in (False, True))):
+                if (applied := project.state.boxes.get(box.record.id)) is None:
+                    continue
+                update = self._update(by, project, box, applied, [])
+                await update.apply_live()
+                if changed := [key for key, value in update.applied if value != getattr(applied, key)]:
+                    notes.append(f"Box {box.name} has the project's new {', '.join(changed)}.")
+                if box.instance and update.waiting:
+                    keys = ", ".join(update.waiting)
+                    notes.append(f"Box {box.name} does not have the new {keys} until it starts after `deskbox stop`.")
+        return ProjectRefresh(notes=notes)
+
+    async def before_start(self, box: Box) -> None:
+        """Reads the file, and gives a project's stopped box the settings that cannot change under the box's lock."""
+        if (folder := self._folder_to_follow(box)) is None:
+            return
+        settings = dataclasses.replace(self._boxes.settings, template=box.record.template_name)
+        location = Location(folder, folder, folder, None, settings)
+        async with self._locked(folder):
+            try:
+                project = await self._read(location)
+            except DeskboxError:  # a file that is half edited leaves the settings as they are
+                state = self._states.load(folder)
+                project = _Project(location, files.SettingsFile(), _copy(state) or ProjectState(folder=""), state)
+            applied = project.state.boxes.get(box.record.id)
+            if applied and box.state == "stopped" and not box.record.is_replaced:
+                self._save(project)
+                update = self._update(OWNER, project, box, applied, [])
+                with calls.unaudited():
+                    await update.apply_live()
+                    await update.apply_mounts_if_stopped()
+        if box.record.is_replaced:
+            raise DeskboxError("box_not_found", "The project has just got a new box, so this was not done. Try again.")
+
+    @contextlib.asynccontextmanager
+    async def starting(self, box: Box) -> AsyncIterator[None]:
+        """Has a project's box start with the settings that waited for that. If it cannot, it stays stopped."""
+        folder = self._folder_to_follow(box)
+        state = self._states.load(folder) if folder else None
+        if not (folder and state and (applied := state.boxes.get(box.record.id))) or applied == state.in_force:
+            yield
+            return
+        old = box.record
+        new, now_applied = await start.updated(box, applied, state.in_force)
+        await box.update_record(spec=new.spec, template=new.template)
+        try:
+            yield
+        except Exception:
+            box.enforce(spec=old.spec, template=old.template)
+            raise
+        if changed := [key for key, value in now_applied if value != getattr(applied, key)]:
+            box.timeline.record(box.record, None, "project", notice=f"applied the project's {', '.join(changed)}")
+            # The lock cannot be awaited here, as its holder may wait for the box. That one then finds nothing to do.
+            if folder not in self._holders and self._states.load(folder) == state:
+                state.boxes[box.record.id] = now_applied
+                self._states.save(state)
+
+    def _folder_to_follow(self, box: Box) -> Path | None:
+        """Returns the folder of a project's box, unless the caller is itself bringing that project up to date."""
+        record = box.record
+        if record.made_by != "owner" or record.spec.labels.keys() & SIDE_BOX_LABELS:
+            return None
+        sources = (Path(mount.source) for mount in record.spec.mounts)
+        folder = next((source for source in sources if is_own_box(record.name, source)), None)
+        return None if folder in self._holders and self._holders[folder] is _HOLDER.get() else folder
+
     async def describe(self, by: Principal, place: ProjectPlace) -> ProjectTrust:
         by.require_owner("read a project's settings")
         return self._describe(await self._read(self._locate_shared(place)))
@@ -124,7 +221,7 @@ class Projects:
         """Puts the settings in force as they are written, and returns what that changed. `open` applies them."""
         by.require_owner("trust a project's settings")
         location = self._locate_shared(request)
-        async with self._locks[location.folder]:
+        async with self._locked(location.folder):
             project = await self._read(location)
             result = self._describe(project)
             if result.digest != request.digest:
@@ -230,22 +327,15 @@ class Projects:
         notes += base_notes
         maker = creation.Creation(self._boxes, by, location.folder, base, wanted, containers, report)
 
-        def update_of(box: Box, applied: ProjectSettings, *, is_new: bool = True) -> Update:
-            def save(applied: ProjectSettings) -> None:
-                if state.boxes.get(box.record.id) != applied:
-                    existing = {each.record.id for each in self._boxes.list(by)}
-                    state.boxes = {key: value for key, value in state.boxes.items() if key in existing}
-                    state.boxes[box.record.id] = applied
-                    self._save(project)
-
-            save(applied)
-            policy = self._policy(project, box.record.template)
-            return Update(self._boxes, by, box, policy, applied, wanted, state.trusted, save, notes, is_new)
+        async def update_of(box: Box, applied: ProjectSettings, *, is_new: bool = True) -> Update:
+            update = self._update(by, project, box, applied, notes, is_new=is_new)
+            await self._succeed(project, box)
+            return update
 
         if box := location.find_box(self._boxes, review):
-            update = update_of(box, state.boxes.get(box.record.id, creation.NOTHING_APPLIED), is_new=False)
+            update = await update_of(box, state.boxes.get(box.record.id, creation.NOTHING_APPLIED), is_new=False)
         else:
-            update = update_of(*await maker.create(creation.new_spec(location, review)))
+            update = await update_of(*await maker.create(creation.new_spec(location, review)))
         await update.apply_live()
         runs_commands = request.run_setup
         outdated = creation.outdated_keys(box, base, update.applied) if box else []
@@ -254,7 +344,7 @@ class Projects:
                 notes.append(obstacle)
                 runs_commands = False  # they may be written for the other image
             else:
-                update = update_of(*await maker.replace(box, update.applied))
+                update = await update_of(*await maker.replace(box, update.applied))
                 notes.append(
                     f"The project has a new box, as its {' and '.join(outdated)} changed. The old one's own files are "
                     f"in box {box.name}. Take what you need with `deskbox cp`, and run `deskbox rm {box.name}`."
@@ -266,6 +356,41 @@ class Projects:
         await _mark_latest(update.box, location.find_box(self._boxes, not review))
         await update.apply_rest(containers, report)
         return update.box
+
+    def _update(
+        self,
+        by: Principal,
+        project: _Project,
+        box: Box,
+        applied: ProjectSettings,
+        notes: list[str],
+        *,
+        is_new: bool = False,
+    ) -> Update:
+        state = project.state
+        wanted = ProjectSettings() if project.location.unsafe_reason else state.in_force
+
+        def save(applied: ProjectSettings) -> None:
+            if state.boxes.get(box.record.id) != applied:
+                existing = {each.record.id for each in self._boxes.list(by)}
+                state.boxes = {key: value for key, value in state.boxes.items() if key in existing}
+                state.boxes[box.record.id] = applied
+                self._save(project)
+
+        save(applied)
+        policy = self._policy(project, box.record.template)
+        return Update(self._boxes, by, box, policy, applied, wanted, state.trusted, save, notes, is_new)
+
+    async def _succeed(self, project: _Project, box: Box) -> None:
+        """Makes the box the project's latest of its kind. It inherits the runs of the one before."""
+        kind = "review" if box.name.endswith(REVIEW_SUFFIX) else "live"
+        if project.location.unsafe_reason or (previous := project.state.latest_ids.get(kind)) == box.record.id:
+            return
+        if previous:
+            await creation.inherit_runs(box, previous)
+            box.announcement.replaced()
+        project.state.latest_ids = project.state.latest_ids | {kind: box.record.id}
+        self._save(project)
 
 
 async def _mark_latest(box: Box, other: Box | None) -> None:

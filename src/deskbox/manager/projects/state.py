@@ -20,6 +20,8 @@ class ProjectState(BaseModel):
     """Those, with all that has been tightened since."""
     boxes: dict[str, ProjectSettings] = {}
     """By id, what each box has of the settings. Changes are made relative to it, which keeps those made by hand."""
+    latest_ids: dict[str, str] = {}
+    """The id of the last `live` box and of the last `review` box, whose runs the next one inherits."""
     seen: str = ""
     """A digest of the file as it was last read, so that notes about it are given once."""
 

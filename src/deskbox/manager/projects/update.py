@@ -26,7 +26,7 @@ from .trust import Policy
 _NETWORK_KEYS = ("network", "allow", "host_ports", "ssh_agent")
 _RECORD_KEYS = ("idle_timeout_seconds", "auto_snapshot_seconds", "labels")
 # A runtime or the guest takes these only when the box starts.
-_START_KEYS = ("runtime_options", "env", "containers", "volumes", "hide_paths", "share_paths", "limits")
+START_KEYS = ("runtime_options", "env", "containers", "volumes", "hide_paths", "share_paths", "limits")
 
 
 async def is_working(box: Box) -> bool:
@@ -82,9 +82,18 @@ class Update:
             await self.box.amend(fields)
         self.mark_applied("shared", *_RECORD_KEYS)
 
+    async def apply_mounts_if_stopped(self) -> None:
+        if self.box.state == "stopped" and (fields := self._fields("mounts")):
+            await self._apply_start_fields(fields, lambda _: None)
+
+    @property
+    def waiting(self) -> list[str]:
+        """The keys that the box takes at its next start."""
+        return list(self._fields("mounts", *START_KEYS))
+
     async def apply_rest(self, containers: bool | None, report: Report) -> None:
         """Restarts the box and runs its setup, as far as needed. `containers` is what the client's settings say."""
-        fields = self._fields("mounts", *_START_KEYS)
+        fields = self._fields("mounts", *START_KEYS)
         if containers is not None:
             fields["containers"] = containers
         if fields.get("containers") == self.box.record.spec.containers:
@@ -96,7 +105,7 @@ class Update:
         was_running = self.box.instance is not None and not self.is_new
         if fields and not await self._apply_start_fields(fields, report):
             return
-        self.mark_applied("mounts", *_START_KEYS)
+        self.mark_applied("mounts", *START_KEYS)
         await self._run_setup(report)
         changed = list(fields)
         if "services" in commands:  # last, as they may need what the setup installs
@@ -194,7 +203,7 @@ class Update:
             changed = [*fields, *([] if start is None else ["services"])]
             box.timeline.record(box.record, self.by, "project", notice=f"applied the project's {', '.join(changed)}")
             if was_running and box.guest and not self.is_new:
-                box.guest.announce_restart("changed the project's settings")
+                box.announcement.restarted("changed the project's settings")
 
         if fields or start is not None:
             await box.exclusively(change, by=self.by)

@@ -177,6 +177,15 @@ class History:
         with self._opened() as journal:
             journal.execute("UPDATE runs SET is_closed = 1 WHERE box = ? AND NOT is_closed", (box,))
 
+    def hand_over(self, box: str, successor: str) -> None:
+        """Makes all that a box did the work of the box that takes its place."""
+        with self._opened() as journal, sqlite.transaction(journal.connection, immediate=True):
+            query = "UPDATE checkpoints SET boxes = replace(boxes, ?1, ?2) WHERE instr(boxes, ?1)"
+            journal.execute(query, (box, successor))
+            journal.execute("UPDATE OR REPLACE runs SET box = ?2 WHERE box = ?1", (box, successor))
+            if (undoing := journal.fact("undoing")) and undoing["box"] == box:
+                journal.set_fact("undoing", undoing | {"box": successor})
+
     def drop_runs(self, box: str, since: int) -> None:
         """Forgets the box's runs after a checkpoint, which left everything as it was, unless they follow an undo."""
         last, previous = self.last_run(box), self.last_run(box, since)
