@@ -11,6 +11,7 @@ from ...base import workspace
 from ...base.errors import DeskboxError
 from ...base.settings import OPTIONS, Settings
 from ...box.box import Box
+from ...box.requests import home_of
 from ...images.names import canonical_name
 from ...projects.histories import SharedHistory
 from ...runtimes import Report
@@ -80,13 +81,19 @@ async def inherit_runs(box: Box, predecessor_id: str) -> None:
             await folder.run_with_history(hand_over)
 
 
-async def _retired(box: Box) -> BoxSpec:
-    """Returns the spec of a replaced box. No later setting reaches it, so it keeps nothing that one could take away."""
-    fields: dict[str, object] = {"labels": {workspace.REPLACED_LABEL: box.name}, "shared": False}
-    fields |= {"mounts": [], "workspace": None, "volumes": []}
-    if (await box.runtime()).capabilities.egress:
+async def _retire(box: Box) -> None:
+    """No later setting reaches a replaced box, so this leaves it nothing that one could take away."""
+    capabilities = (await box.runtime()).capabilities
+    fields: dict[str, object] = {"mounts": [], "workspace": None, "volumes": [], "shared": False}
+    if capabilities.egress:
         fields |= {"network": "none", "host_ports": [], "ssh_agent": False}
-    return box.record.spec.model_copy(update=fields)
+    if capabilities.isolated and not box.record.user:
+        # Its user followed from the folder's owner. Root can read that user's files, and ~ should still lead to them.
+        fields["user"] = "0"
+        with contextlib.suppress(DeskboxError):  # it may be replaced because it does not start
+            fields["env"] = box.record.spec.env | {"HOME": await home_of(box)}
+        await box.stop()
+    await box.amend(fields)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,8 +117,10 @@ class Creation:
         await old.stop(by=self.by)
         was = old.record
         kept_as = f"{was.name[:30].rstrip('-')}-old-{was.id[:6]}"
-        await self.boxes.rename(old, kept_as, await _retired(old), was.template.model_copy(update={"start": []}))
+        labelled = was.spec.model_copy(update={"labels": {workspace.REPLACED_LABEL: was.name}})
+        await self.boxes.rename(old, kept_as, labelled, was.template.model_copy(update={"start": []}))
         try:
+            await _retire(old)
             box = await self.boxes.create(self.by, spec)
         except Exception:
             await self.boxes.rename(old, was.name, was.spec, was.template)
