@@ -95,7 +95,8 @@ class _Report:
         self._waiting: list[ChangedFile] = []
         self._commits: list[commits.Commit] = []
         self._git: list[str] = []
-        self._is_review = self._has_git_waiting = self.can_be_undone = False
+        self._lost: list[str] = []
+        self._is_review = self._has_git_waiting = self._can_restore = self.can_be_undone = False
         self._flag = f" -b {box.name}" if box.record.project_id else ""
 
     def add(self, folder: MountedFolder) -> None:
@@ -106,6 +107,11 @@ class _Report:
             files = [each for each in history.changes(since, box_id) if not is_under(each.path, folder.hidden)]
             git = history.git_changes(since, box_id)
             self.can_be_undone |= bool(files or git)
+            lost = history.plan(box_id, since).lost if any(each.old and each.old.withheld for each in files) else {}
+            self._lost += (
+                self._shown(folder, each.path) + "/" * is_folder(each.old) for each in files if each.path in lost
+            )
+            self._can_restore |= bool(git) or any(each.path not in lost for each in files)
             self._files += self._listed(folder, files)
             self._add_git(folder, [] if folder.mount.branch else git)
         if folder.mount.awaits_apply:
@@ -124,15 +130,17 @@ class _Report:
         for entry in arrange(changes, rules) if changes else ():
             old, new = entry.change.old, entry.change.new
             if entry.folded or not all(is_folder(side) for side in (old, new) if side):
-                path = posixpath.join(folder.mount.target, entry.change.path).removeprefix(f"{self._box.workspace}/")
                 found.append(
                     ChangedFile(
-                        path=names.spell(path) + "/" * bool(entry.folded),
+                        path=self._shown(folder, entry.change.path) + "/" * bool(entry.folded),
                         change="modified" if old and new else "added" if new else "deleted",
                         runs_unasked=bool(entry.hazard and entry.hazard.runs_automatically),
                     )
                 )
         return found
+
+    def _shown(self, folder: MountedFolder, path: str) -> str:
+        return names.spell(posixpath.join(folder.mount.target, path).removeprefix(f"{self._box.workspace}/"))
 
     def _add_git(self, folder: MountedFolder, changes: Sequence[GitChange]) -> None:
         for name, repository in folder.repositories.by_name.items() if folder.repositories and changes else ():
@@ -206,8 +214,13 @@ class _Report:
         elif waiting:
             lines.append(f"Waiting for trust: {_paths(waiting)}")
             lines.append(f"  Read them with `deskbox diff{flag}`, then `deskbox apply --trust{flag}`.")
-        if self.can_be_undone:
-            lines.append(f"`deskbox diff{flag}` shows the run's changes, and `deskbox undo{flag}` takes them back.")
+        if self._lost:
+            lines.append(
+                f"Undo cannot restore these, as checkpoints leave them out: {abbreviate(self._lost, _MAX_NAMED)}"
+            )
+        if self._can_restore:
+            what = "the rest" if self._lost else "them"
+            lines.append(f"`deskbox diff{flag}` shows the run's changes, and `deskbox undo{flag}` takes {what} back.")
         return lines
 
 
