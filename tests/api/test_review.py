@@ -170,6 +170,21 @@ def test_deleting_a_protected_path_waits_for_trust(server, folder):
     assert not (folder / ".claude").exists()
 
 
+def test_a_plain_apply_asks_a_terminal_about_what_diff_did_not_show(box, folder):
+    box.output("touch shown")
+    box.server.cli("diff", "-b", box.name)
+    box.output("touch later")
+    ours, theirs = os.openpty()
+    os.write(ours, b"n\n")
+    argv = [*box.server.program, "apply", "-b", box.name]
+    done = subprocess.run(argv, env=box.server.env, stdin=theirs, stderr=theirs, timeout=DEADLINE, check=False)
+    os.close(theirs)
+    assert (done.returncode, (folder / "shown").exists(), (folder / "later").exists()) == (1, False, False)
+    asked = os.read(ours, 1000)
+    os.close(ours)
+    assert (b"/w/later" in asked, b"/w/shown" in asked) == (True, False)
+
+
 def test_without_a_listing_a_terminal_is_asked_and_a_script_is_not(box):
     box.start("exec 3> log; echo up; exec sleep 600")
     ours, theirs = os.openpty()

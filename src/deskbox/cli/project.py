@@ -89,6 +89,12 @@ class ProjectBox:
     kind: _Kind = "other"
     """A `side` box, such as a branch's, is used only when it is named."""
     is_latest: bool = False
+    sibling: "ProjectBox | None" = None
+    """If the project has both a live box and a review box, and this is one of them, the other."""
+
+    @property
+    def is_review(self) -> bool:
+        return self.name.endswith(REVIEW_SUFFIX)
 
     @property
     def is_projects(self) -> bool:
@@ -140,8 +146,11 @@ class ProjectBox:
         return path
 
 
-def find(args: Namespace) -> ProjectBox:
-    """Returns the box that `args.box` names, or else the one that works on the current folder, or else `default`."""
+def find(args: Namespace, means_sibling: Callable[[ProjectBox], bool] = lambda _: False) -> ProjectBox:
+    """Returns the box that `args.box` names, or else the one that works on the current folder, or else `default`.
+
+    Where the project has two boxes and none is named, `means_sibling` can turn down the one that would be chosen.
+    """
     name = args.box or (project_box_name(args) if args.command in _RUNNING_COMMANDS else None)
     _start_server_for_project(args)
     client = client_of(args)
@@ -152,7 +161,9 @@ def find(args: Namespace) -> ProjectBox:
             if path in box_names and not os.path.lexists(path):
                 raise DeskboxError("invalid_request", f"{path!r} is a box, not a path. Name it with -b {path}.")
         if candidates := _nearest(boxes):
-            box = _choose(args, candidates)
+            box = _with_sibling(_choose(args, candidates), boxes)
+            if box.sibling and means_sibling(box):
+                box = _with_sibling(box.sibling, boxes)
             if len(candidates) > 1:
                 _say_which(box)
             if box.is_projects and _folder_with_settings(args):
@@ -162,7 +173,14 @@ def find(args: Namespace) -> ProjectBox:
             raise _no_box_error(folder)
         _point_to_others(boxes)
         name = "default"
-    return next((box for box in boxes if name in (box.id, box.name)), ProjectBox(client, name, None, ()))
+    named = (_with_sibling(box, boxes) for box in boxes if name in (box.id, box.name))
+    return next(named, ProjectBox(client, name, None, ()))
+
+
+def _with_sibling(box: ProjectBox, boxes: Sequence[ProjectBox]) -> ProjectBox:
+    name = box.name.removesuffix(REVIEW_SUFFIX) if box.is_review else box.name + REVIEW_SUFFIX
+    sibling = next((each for each in boxes if each.name == name and each.is_projects), None)
+    return dataclasses.replace(box, sibling=sibling)
 
 
 def box_name(args: Namespace, *, create: bool = False) -> str:
@@ -191,7 +209,7 @@ def project_box_name(args: Namespace, *, create: bool = False) -> str | None:
         if (runs or (create and not box)) and _is_owners_own_server(args):
             # The server finds the same box from here, unless a deskbox.toml on the way starts another project.
             is_same = box and not (with_settings and box.here and box.here.source in with_settings.parents)
-            review = box.name.endswith(REVIEW_SUFFIX) if box and is_same else None
+            review = box.is_review if box and is_same else None
             opened = open_project(args, review=review, run_setup=runs)
             opened.print_notes()
             if len(own) > 1:
@@ -218,9 +236,7 @@ def _choose(args: Namespace, candidates: Sequence[ProjectBox]) -> ProjectBox:
     """Of a project's live box and its review box, returns the one that was opened last, or that has a review."""
     is_review = args.command in _REVIEW_COMMANDS
     own = [box for box in candidates if box.is_projects]
-    candidates = [
-        box for box in own if (box.name.endswith(REVIEW_SUFFIX) if is_review else box.is_latest)
-    ] or candidates
+    candidates = [box for box in own if (box.is_review if is_review else box.is_latest)] or candidates
     if len(candidates) > 1:
         listed = ", ".join(box.name for box in candidates)
         raise DeskboxError("invalid_request", f"Several boxes work on this folder: {listed}. Name one with -b.")

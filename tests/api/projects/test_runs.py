@@ -47,6 +47,18 @@ def test_each_run_that_changes_something_is_a_step_of_its_own(desk):
     assert last_run(desk) == ["outside-a-run"]
 
 
+def test_the_summary_names_what_undo_cannot_restore(desk):
+    desk.person("mkdir node_modules .venv; touch node_modules/x .venv/pyvenv.cfg")
+    desk.open()
+    assert run(desk, "rm -r .venv")[1:] == ["Undo cannot restore these, as checkpoints leave them out: .venv/"]
+    done = desk.server.cli("undo", "--yes", cwd=desk.folder)
+    assert (done.returncode, "cannot restore .venv" in done.stdout) == (1, True)
+    assert run(desk, "rm -r node_modules app")[1:] == [
+        "Undo cannot restore these, as checkpoints leave them out: node_modules/",
+        "`deskbox diff` shows the run's changes, and `deskbox undo` takes the rest back.",
+    ]
+
+
 def test_what_a_run_leaves_running_does_not_hide_it(desk):
     desk.open()
     begin(desk)

@@ -62,7 +62,19 @@ def diff(args: Namespace) -> int:
         output.print_json(whole)
     else:
         printer.finish(whole)
+    if box.sibling:
+        _point_to(box.sibling)
     return int(printer.lacks_patches or whole["stale"] or whole["truncated"])
+
+
+def _point_to(other: project.ProjectBox) -> None:
+    """Says what waits in the project's other box, which `apply` may mean."""
+    see = f"`deskbox diff -b {other.name}`"
+    try:
+        if other.call("GET", "/review", limit=1)["changes"]:
+            output.print_note(f"note: changes wait to be applied in the project's other box. See them with {see}.")
+    except DeskboxError:
+        output.print_note(f"note: the project's other box could not be checked for changes. Try {see}.")
 
 
 def _scope(args: Namespace, box: project.ProjectBox, under: list[str]) -> tuple[str, _Json]:

@@ -24,7 +24,7 @@ commands = CommandSet()
 def apply(args: Namespace) -> int:
     box = project.find(args)
     paths = box.paths_in_box(args.paths)
-    seen = _seen(args, box, paths, "Apply") if args.overwrite or args.trust else None
+    seen = _seen(args, box, paths, "Apply") if args.overwrite or args.trust else _approved(args, box, paths)
     body = {"paths": paths, "seen": seen, "overwrite": args.overwrite, "trust": args.trust}
     result = box.call("POST", "/review/apply", body)
     if not args.json:
@@ -47,17 +47,33 @@ def discard(args: Namespace) -> int:
 
 def _seen(args: Namespace, box: project.ProjectBox, paths: list[str], verb: str) -> dict[str, str] | None:
     """Returns the versions that the person has been shown. If there are none, a terminal is shown them now."""
-    if (versions := shown.versions(args, box)) is not None or args.yes:
-        return versions
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+    versions = shown.versions(args, box)
+    return _approved(args, box, paths, verb) if versions is None else versions
+
+
+def _approved(args: Namespace, box: project.ProjectBox, paths: list[str], verb: str = "Apply") -> dict[str, str] | None:
+    """Returns the versions that wait, after asking about those that `diff` has not shown. None means all, unasked.
+
+    A script is not asked. It is refused if its `diff` may have been of the project's other box.
+    """
+    can_ask = sys.stdin.isatty() and sys.stderr.isatty()
+    if args.yes or not (can_ask or (box.sibling and not args.box)):
         return None
+    known = shown.versions(args, box) or {}
     changes = [change for page in box.pages("/review", path=paths) for change in page["changes"]]
-    for change in changes:
+    unseen = [change for change in changes if known.get(change["path"]) != change["version"]]
+    see = f"`deskbox diff -b {box.name}`" if box.sibling or args.box else "`deskbox diff`"
+    if unseen and not can_ask:
+        problem = f"Nothing was changed, as the project has two boxes, and {box.name} has changes that were not shown."
+        raise DeskboxError("invalid_request", f"{problem} See them with {see}, or add --yes.")
+    if unseen and len(unseen) < len(changes):
+        output.print_note(f"Besides what {see} showed:")
+    for change in unseen:
         remarks = [change["changed_on_host"] and "it also changed on this machine", change["hazard"]]
         line = f"{change['change']:8} {box.path_to_show(change['path'])}{'/' * (change['kind'] == 'folder')}"
         output.print_note(line + "".join(f" ({remark})" for remark in remarks if remark))
-    if changes and not output.confirm(f"{verb} these changes?"):
-        raise DeskboxError("invalid_request", "Nothing was changed. `deskbox diff` shows the changes in full.")
+    if unseen and not output.confirm(f"{verb} these changes?"):
+        raise DeskboxError("invalid_request", f"Nothing was changed. {see} shows the changes in full.")
     return {change["path"]: change["version"] for change in changes}
 
 

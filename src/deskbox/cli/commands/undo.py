@@ -12,6 +12,8 @@ commands = CommandSet()
 
 _AUTHORS = {"box": "the box", "other_box": "another box", "person": "you"}
 _VERBS = {"lose": "cannot restore"}
+_RECENT = 1000
+_WHOSE = "note: what you changed while the box was busy may be listed as its work. A second undo brings it back."
 
 
 @commands.command(
@@ -26,7 +28,7 @@ _VERBS = {"lose": "cannot restore"}
     project.BOX,
 )
 def undo(args: Namespace) -> int:
-    box = project.find(args)
+    box = project.find(args, _has_been_applied_to)
     paths = box.paths_in_box(args.paths)
     folder = paths[0] if paths else box.here.target if box.here else None
     if args.list:
@@ -38,23 +40,48 @@ def undo(args: Namespace) -> int:
     if args.dry_run or not (result["changes"] or result["git"]):
         ending = "nothing was changed" if result["changes"] or result["git"] else "nothing to undo"
         output.print_result(args, result, "\n".join([*shown, ending]))
+        _warn(args, box, result)
         if result["to"] is not None and ending == "nothing to undo":
             output.print_note("To go further back, choose a checkpoint from `deskbox undo --list`, and give --to.")
-        return 0 if args.dry_run or result["is_complete"] else 1
+        return int(bool(result["lost"]) and not args.dry_run)
     if args.yes:
         lines = shown
     else:
         print("\n".join(shown), file=sys.stderr if args.json else sys.stdout, flush=True)
+        _warn(args, box, result)
         if not _is_confirmed(f"Undo this, back to checkpoint {result['to']}?" if result["to"] else "Undo this?"):
             output.print_note("nothing was changed")
             return 1
         result = box.call("POST", "/undo", body | {"seen": result["checkpoint"]})
         lines = [line for line in _lines(box, result) if line not in shown]
-    again = f"deskbox undo --to {result['checkpoint']}" + (f" -b {box.name}" if args.box else "")
+    again = f"deskbox undo --to {result['checkpoint']}" + (f" -b {box.name}" if args.box or box.sibling else "")
     was_recorded = result["to"] is not None
-    ending = "undone" if result["is_complete"] else "undone, except for what cannot be restored"
+    ending = "undone, except for what cannot be restored" if result["lost"] else "undone"
     output.print_result(args, result, "\n".join([*lines, f"{ending}; `{again}` redoes it" if was_recorded else ending]))
-    return 0 if result["is_complete"] else 1
+    return int(bool(result["lost"]))
+
+
+def _has_been_applied_to(box: project.ProjectBox) -> bool:
+    """Returns whether the review box's apply, or an undo of that, is newer than all that this live box has done."""
+    if box.is_review or not (box.sibling and box.here):
+        return False
+    try:
+        applied = box.sibling.call("GET", "/checkpoints", folder=box.here.target, limit=1)["last_run"]
+    except DeskboxError:  # there are no checkpoints, which the undo itself reports
+        return False
+    if applied is None:
+        return False
+    listed = box.call("GET", "/checkpoints", folder=box.here.target, limit=_RECENT)["checkpoints"]
+    own = (each["number"] for each in listed if each["by"] == "box" and (each["changed_paths"] or each["git_changes"]))
+    return bool(max(own, default=listed[0]["number"] - 1) <= applied)
+
+
+def _warn(args: Namespace, box: project.ProjectBox, result: dict[str, Any]) -> None:
+    """Nothing tells who wrote a path beside a busy box, and the person may have left no other sign."""
+    folder = box.folder_at(result["folder"])
+    is_live = folder and not folder.review and box.kind != "side"
+    if is_live and result["changes"] and not (args.all or args.json or any("was busy" in x for x in result["notes"])):
+        output.print_note(_WHOSE)
 
 
 def _is_confirmed(question: str) -> bool:
