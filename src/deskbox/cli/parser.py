@@ -43,7 +43,7 @@ _COMMANDS = {
     "rollback": ("snapshots", "Restore a box's files from a snapshot. Its processes restart."),
     "fork": ("snapshots", "Create boxes with a box's files and settings, and print their names."),
     "diff": ("diff", "Show what the last run changed in a project, what waits for review, or all of a box's changes."),
-    "undo": ("undo", "Take back what a box did in your project, and keep your own edits."),
+    "undo": ("undo", "Take back what a box did in your project."),
     "apply": ("review", "Write the changes that wait for review to your folder."),
     "discard": ("review", "Drop changes that wait for review."),
     "log": ("timeline", "Show who did what in a box, even a deleted one. --json gives JSON Lines."),

@@ -1,4 +1,4 @@
-"""Telling that a save cannot have been a box's, although something runs there, such as a development server."""
+"""Telling that a change cannot have been a box's, although something runs there, such as a development server."""
 
 import os
 import time
@@ -8,8 +8,8 @@ from typing import NamedTuple
 from .files.folder import Folder
 from .files.watch import file_system_of
 
-WriteCounters = Callable[[], object]
-"""Returns a value that changes when a box writes to a file or starts a program, or None if that is not known."""
+Counters = Callable[[], object]
+"""Returns a value that changes when a box does a kind of work or starts a program, or None if that is not known."""
 
 # A file's times come from a clock that lags by up to this much.
 _TICK_NS = 10_000_000
@@ -28,9 +28,9 @@ class _Sample(NamedTuple):
 
 
 class Silence:
-    """Whether a box has written anything since an observer last looked at a folder. Each observer needs its own."""
+    """Whether a box's counters have stood still since an observer last looked at a folder. Each needs its own."""
 
-    def __init__(self, read: WriteCounters) -> None:
+    def __init__(self, read: Counters) -> None:
         self._read = read
         self._before = self._last = _Sample(0, None)
 
@@ -39,7 +39,7 @@ class Silence:
         self._before, self._last = self._last, self._sample()
 
     def skip(self, has_changes: Callable[[], bool]) -> None:
-        """Forgets what the box has written elsewhere, if the folder is as it was."""
+        """Forgets what the box has done elsewhere, if the folder is as it was."""
         sample = self._sample()
         if not has_changes():
             self._last = sample
@@ -55,3 +55,12 @@ class Silence:
 
     def _sample(self) -> _Sample:
         return _Sample(time.time_ns(), self._read())
+
+
+class Alibi(NamedTuple):
+    """What can show that a change was not an active box's."""
+
+    no_writes: Silence
+    """It covers only saves."""
+    no_cpu: Silence
+    """It covers every change, as a program that has not run has done nothing."""

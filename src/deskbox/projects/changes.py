@@ -45,3 +45,12 @@ class GitChange:
     new: str | None
     commit: str | None = dataclasses.field(default=None, compare=False)
     """For a change that was made on the machine, the commit that was checked out there before it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Committed:
+    """A version of a file that the person has committed, merged or pulled on the machine."""
+
+    time: int
+    blob: str | None
+    """Git's id of the content, or None for a deletion."""

@@ -11,7 +11,7 @@ from typing import Any
 from ..base.settings import Settings
 from ..runtimes.box_config import PROJECTS_FOLDER
 from ..runtimes.mount_protection import identity_of
-from .authorship import Silence
+from .authorship import Alibi
 from .changes import GitChange
 from .checkpoints import trim
 from .checkpoints.history import APPLY_LABEL, UNDO_LABEL, History
@@ -22,7 +22,7 @@ class SharedHistory:
     def __init__(self, source: str, settings: Settings) -> None:
         self.lock = threading.RLock()
         self.listeners: set[Callable[[], None]] = set()
-        self.active_boxes: dict[str, Silence] = {}
+        self.active_boxes: dict[str, Alibi] = {}
         """The boxes in which something may be running, and so whose work a change counts as, by id."""
         self.has_checkpoint = False
         self._source, self._settings = source, settings
@@ -47,13 +47,23 @@ class SharedHistory:
                 self.history.close()
                 self._open()
             boxes = dict(self.active_boxes)
-            for silence in boxes.values():
-                silence.begin()
+            for alibi in boxes.values():
+                for silence in alibi:
+                    silence.begin()
+            # What a full scan finds, or an earlier checkpoint has left, may be older than the box's rest.
+            is_recent = not (verify or self.history.has_leftovers)
+
+            def is_persons(saved: os.stat_result | None) -> bool:
+                return all(
+                    (is_recent and each.no_cpu.holds()) or (saved and each.no_writes.covers(saved))
+                    for each in boxes.values()
+                )
+
             number = self.history.checkpoint(
                 list(boxes),
                 f"{label} " if label in (APPLY_LABEL, UNDO_LABEL) else label,  # no command may pass for these
                 verify=verify,
-                is_persons=lambda info: all(each.covers(info) for each in boxes.values()),
+                is_persons=is_persons,
             )
             self.has_checkpoint = True
             return number

@@ -16,7 +16,7 @@ from ..base.settings import Settings
 from ..base.state_file import disk_errors
 from ..runtimes import Cover, Mount, mount_protection
 from ..runtimes.box_config import PROJECTS_FOLDER
-from .authorship import Silence, WriteCounters, counts_writes
+from .authorship import Alibi, Counters, Silence, counts_writes
 from .changes import GitChange
 from .checkpoints.history import History
 from .files.folder import Folder, is_under, parents
@@ -53,7 +53,8 @@ class Listeners(NamedTuple):
 
     on_change: Callable[[], None]
     on_protected_change: Callable[[], None]
-    write_counters: WriteCounters
+    write_counters: Counters
+    cpu_counters: Counters
 
 
 def state_name(mount: Mount) -> str:
@@ -132,7 +133,10 @@ class MountedFolder:
         is_tracked = (mount.writes_through or mount.branch) and settings.checkpoints_mb
         self._shared = histories.acquire(self.checkpointed, self._on_history_change) if is_tracked else None
         counters = listeners.write_counters if mount.writes_through and counts_writes(mount.source) else lambda: None
-        self._history_silence, self._protection_silence = Silence(counters), Silence(counters)
+        self._protection_silence = Silence(counters)
+        self._alibi = Alibi(
+            Silence(counters), Silence(listeners.cpu_counters if mount.writes_through else lambda: None)
+        )
         self.mounts: list[Mount] = []
         """What the runtime must mount for this folder, as of the last `exchange`."""
         self.covered = wrapper.Covered()
@@ -175,17 +179,18 @@ class MountedFolder:
         """Says whether changes from now on count as the box's work."""
         self.protections.set_active(is_active)
         if self._shared and is_active:
-            self._shared.active_boxes[self._box.id] = self._history_silence
+            self._shared.active_boxes[self._box.id] = self._alibi
         elif self._shared:
             self._shared.active_boxes.pop(self._box.id, None)
 
     def note_silence(self) -> None:
-        """Takes note of what the active box has written so far, so that a later save can be told from its work."""
+        """Takes note of what the active box has done so far, so that a later change can be told from its work."""
         with self._lock:
             self._protection_silence.skip(lambda: self.protections.has_changes)
         if shared := self._shared:
             with shared.lock:
-                self._history_silence.skip(lambda: shared.history.has_changes)
+                for silence in self._alibi:
+                    silence.skip(lambda: shared.history.has_changes)
 
     async def run(self, work: Callable[[], _Result]) -> _Result:
         """Calls `work` in a thread, while nothing else uses this folder's objects."""

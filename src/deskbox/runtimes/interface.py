@@ -181,6 +181,10 @@ class Instance(ABC):
         """Returns a value that changes when the box's programs write to a file, or None if unknown. It may block."""
         return None
 
+    def cpu_counters(self) -> object:
+        """Returns a value that changes when any of the box's programs runs, or None if unknown. It may block."""
+        return None
+
     def replaced_folder(self) -> str | None:
         """Returns the source of a mount that was replaced on the host. Called often, so it must be cheap."""
         return None

@@ -16,7 +16,7 @@ from ..base.errors import DeskboxError
 from ..box.box import Box
 from ..box.projects.written import reclaim_live
 from ..guest.shared import names
-from ..projects.changes import FileChange, GitChange
+from ..projects.changes import Committed, FileChange, GitChange
 from ..projects.checkpoints import summary
 from ..projects.checkpoints.history import APPLY_LABEL, UNDO_LABEL, History, UndoPlan
 from ..projects.checkpoints.summary import Outcome
@@ -32,6 +32,10 @@ from .listing import paths_in
 _MAX_NUMBER = 1 << 60
 _MAX_REMARKS = 10
 _LOSSES = {REASONS[GENERATED]: "such folders are not stored, so install or build it again"}
+_MAY_BE_YOURS = (
+    "You worked here during this run. Whatever you changed while the box was busy is listed as the box's, so check the "
+    "list. A second undo brings it back."
+)
 
 
 class UndoRequest(StrictModel):
@@ -209,10 +213,13 @@ class _FolderUndo:
             until=request.seen,
             is_out_of_reach=functools.partial(self._is_out_of_reach, since or 0),
             repositories=self.folder.protections.dot_gits if self.folder.repositories else (),
+            committed=self._committed(since),
         )
         is_redo = since is not None and since < latest and history.is_undo(since)
         if request.to is None and is_redo:
             self.notes.append("The last run was an undo, so this redoes what it took back.")
+        if plan.changes and self.folder.mount.writes_through and not is_redo and plan.planner.has_sign_of_person:
+            self.notes.append(_MAY_BE_YOURS)
         if self.folder.has_real_git:
             self.notes.append("Git and its hooks stay as they are, as the box has the real .git.")
         self._end_operations(since if (plan.changes or plan.git) and not self.under else None)
@@ -262,6 +269,11 @@ class _FolderUndo:
             notes=list(map(names.spell, self.notes)),
             is_complete=all(why in _LOSSES for why in plan.lost.values()),
         )
+
+    def _committed(self, since: int | None) -> dict[str, list[Committed]]:
+        if since is None or self.folder.mount.branch or not (repositories := self.folder.repositories):
+            return {}
+        return repositories.committed_since(max((x.time for x in self.history.checkpoints(1, since + 1)), default=0))
 
     def _is_out_of_reach(self, since: int, path: str) -> bool:
         """What the owner has applied is for the owner alone to undo and to redo."""

@@ -223,8 +223,38 @@ def test_of_a_live_and_a_review_box_commands_mean_the_one_that_was_opened_last(p
         stdout_of(project.cli("trust"))
         assert json.loads(stdout_of(project.cli("inspect")))["id"] == box.id
         box.output(f"touch made-{review}")
-    assert f"Using the box {box.name}-review" in project.cli("apply").stderr
+    assert f"Using the box {box.name}-review" in project.cli("apply", "--yes").stderr
     assert (project.folder / "made-True").exists()
+
+
+def test_with_two_boxes_diff_apply_and_undo_do_not_talk_past_each_other(project):
+    (kept := project.folder / "kept").touch()
+    review = project.open(review=True)
+    review.output("rm kept")
+    live = project.open(review=False)
+    live.output("touch live")
+    assert f"See them with `deskbox diff -b {review.name}`" in project.cli("diff").stderr
+    done = project.cli("apply")
+    assert (done.returncode, "were not shown" in done.stderr, kept.exists()) == (1, True, True)
+    stdout_of(project.cli("diff", "-b", review.name))
+    assert stdout_of(project.cli("apply")) == "1 applied, 0 refused\n"
+    assert f"-b {review.name}` redoes it" in stdout_of(project.cli("undo", "--yes"))
+    assert (kept.exists(), (project.folder / "live").exists()) == (True, True)
+    live.output("touch later")
+    stdout_of(project.cli("undo", "--yes"))
+    assert (kept.exists(), (project.folder / "later").exists()) == (True, False)
+
+
+def test_a_change_to_the_box_does_not_fail_its_first_checkpoint(project):
+    for number in range(3000):
+        (project.folder / f"src/{number}").write_text(str(number))
+    box = project.open()
+    box.output("ls")  # which only reads, and so does not wait for the checkpoint
+    ok(box.request("PATCH", "", json={"shared": True}))
+    assert "brought up to date" not in str(box.run("rm src/1"))
+    assert "brought up to date" not in stdout_of(project.cli("log"))
+    ok(box.post("/undo"))
+    assert (project.folder / "src/1").read_text() == "1"
 
 
 def test_the_sdk_opens_and_trusts_a_project(server, project):

@@ -104,6 +104,20 @@ def test_the_box_follows_when_the_person_deletes_a_repository_or_starts_it_anew(
     assert box.output("git log --format=%s") == "Anew"
 
 
+def test_what_the_person_deletes_or_renames_beside_a_resting_program_is_theirs(box, project):
+    os.mkfifo(project / "go")
+    script = "print(flush=True); open('go').read(); os.unlink('.gitignore'); input()"
+    box.start(f'exec python3 -c "import os; {script}"', keep_stdin_open=True)
+    box.output("until grep -qs '(python3) S' /proc/*/stat; do sleep 0.01; done")
+    (project / "run.log").unlink()
+    (project / "notes").rename(project / "renamed")
+    (project / "empty").mkdir()
+    assert changes(box, since="last_run") == {}
+    (project / "go").write_text("\n")
+    eventually(lambda: not (project / ".gitignore").exists())
+    assert changes(box, since="last_run") == {"/w/.gitignore": "deleted"}
+
+
 def test_what_the_person_saves_beside_a_running_server_is_theirs(box, project):
     need(counts_writes(str(project)), "a temporary folder on ext4, XFS or Btrfs")
     os.mkfifo(project / "go")

@@ -212,7 +212,7 @@ def test_a_repository_that_the_box_made_goes_whole_until_it_is_the_persons(serve
 def test_a_secret_that_the_person_edits_while_the_box_works_stays_theirs(server, project):
     (project / ".env").write_text("API_TOKEN=hunter2hunter2\n")
     box = box_on(server, project)
-    box.start("echo ready; sleep 600")
+    box.start("echo ready; while :; do :; done")  # beside one that sleeps, a deletion is known to be the person's
     with ThreadPoolExecutor() as pool:
         command = pool.submit(box.output, "rm draft; until grep -q MORE .env; do sleep 0.02; done")
         eventually(lambda: not (project / "draft").exists())

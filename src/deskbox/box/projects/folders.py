@@ -68,7 +68,7 @@ class BoxFolders:
         """The box's project folders, as of the last `open` or `sync`."""
         self.histories = histories
         self._box, self._on_protected_change = box, on_protected_change
-        self._opened_for: tuple[BoxSpec, list[object]] | None = None
+        self._opened_for: tuple[object, list[object]] | None = None
         self._open_lock, self._adopt_lock, self._wrap_lock = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
         self._is_active, self._grace_until, self._label = False, 0.0, ""
         self._may_follow_undo = True
@@ -104,11 +104,16 @@ class BoxFolders:
         if self._is_outdated():
             async with self._open_lock:
                 if self._is_outdated():
-                    opened_for = self._box.record.spec, self._sources()
+                    opened_for = self._settings(), self._sources()
                     await self._box.tasks.run_shielded(self._reopen())
                     self._opened_for = opened_for
         self._close_if_left_stopped()
         return self.mounted
+
+    def _settings(self) -> object:
+        """Returns what the folders are opened with. Any other change, such as to a label, leaves them open."""
+        record, spec = self._box.record, self._box.record.spec
+        return record.name, record.template, spec.mounts, spec.workspace, spec.hide_paths, spec.share_paths
 
     def _sources(self) -> list[object]:
         """Returns for each mount the identity of its project folder, False if it is none, or None if it is gone."""
@@ -116,7 +121,7 @@ class BoxFolders:
         return [(found := identity_of(mount.source)) and _is_project(mount, spec) and found for mount in spec.mounts]
 
     def _is_outdated(self) -> bool:
-        if self._opened_for is None or self._opened_for[0] is not self._box.record.spec:
+        if self._opened_for is None or self._opened_for[0] != self._settings():
             return True
         return any(now not in (then, None) for then, now in zip(self._opened_for[1], self._sources(), strict=True))
 
@@ -134,7 +139,7 @@ class BoxFolders:
         def on_protected_change() -> None:
             loop.call_soon_threadsafe(self._on_protected_change)
 
-        listeners = Listeners(on_change, on_protected_change, self._write_counters)
+        listeners = Listeners(on_change, on_protected_change, self._write_counters, self._cpu_counters)
         await self._close_folders()
         self.mounted = await in_thread(
             lambda: [MountedFolder(mount, owner, settings, self.histories, listeners) for mount in mounts]
@@ -173,12 +178,22 @@ class BoxFolders:
             self._wrapped_for = wanted
 
     async def _checkpoint(self) -> None:
+        """Opening the folders anew cancels a checkpoint that is under way, so it is then taken of the new ones."""
         follows_input, self._follows_input = self._follows_input, time.monotonic() < self._grace_until
-        for folder in self.mounted:
-            label = self._label.removeprefix(IN_BACKGROUND) if self._waiting_callers else self._label
-            if follows_input and label.startswith(IN_BACKGROUND):
-                label = _INPUT_LABEL
-            await folder.checkpoint(label if self._is_active else "")
+        while True:
+            async with self._open_lock:
+                folders = self.mounted
+            for folder in folders:
+                label = self._label.removeprefix(IN_BACKGROUND) if self._waiting_callers else self._label
+                if follows_input and label.startswith(IN_BACKGROUND):
+                    label = _INPUT_LABEL
+                try:
+                    await folder.checkpoint(label if self._is_active else "")
+                except DeskboxError:
+                    if folders is self.mounted:
+                        raise
+            if folders is self.mounted:
+                return
 
     async def forget(self, mount: Mount) -> None:
         """Deletes what the box kept for a mount that it no longer has."""
@@ -282,9 +297,15 @@ class BoxFolders:
                     await in_thread(folder.note_silence)
 
     def _write_counters(self) -> object:
+        return self._counters(lambda instance: instance.write_counters())
+
+    def _cpu_counters(self) -> object:
+        return self._counters(lambda instance: instance.cpu_counters())
+
+    def _counters(self, read: Callable[[Instance], object]) -> object:
         """Called in threads. The runtime does not count what the guest or the server writes for a request."""
         instance = self._box.instance
-        counters = instance.write_counters() if instance and self._is_active and not self._requests_under_way else None
+        counters = read(instance) if instance and self._is_active and not self._requests_under_way else None
         return None if counters is None or self._requests_under_way else (counters, self._ended_requests)
 
     async def _is_idle(self) -> bool:

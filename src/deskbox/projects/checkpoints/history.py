@@ -9,14 +9,14 @@ import sqlite3
 import stat
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ...base import sqlite
 from ...base.errors import DeskboxError
 from ...base.phrases import abbreviate
 from ...guest.shared import names
-from ..changes import FileChange, FileVersion, GitChange
+from ..changes import Committed, FileChange, FileVersion, GitChange
 from ..files import writer
 from ..files.folder import Folder, is_under, stamp_of
 from ..files.watch import EVERYTHING, Watch
@@ -24,7 +24,7 @@ from . import trim, versions
 from .journal import Journal, files_of, path_of
 from .merge import Merges
 from .plan import CHANGED_SINCE_SHOWN, Planner, Scope, net_git_changes, spans, take_out
-from .recorder import Recorder, recorded_stamp
+from .recorder import IsPersons, Recorder, recorded_stamp
 from .restore import Replacement, restore
 from .scan import Rules, Scan
 from .versions import REASONS, Version
@@ -36,10 +36,8 @@ UNDO_LABEL, APPLY_LABEL = "deskbox undo", "deskbox apply"
 _MAX_LABEL_LENGTH = 200
 _TRIM_INTERVAL_SECONDS = 3600
 
-IsPersons = Callable[[os.stat_result], bool]
 
-
-def _never(info: os.stat_result) -> bool:
+def _never(saved: os.stat_result | None) -> bool:
     return False
 
 
@@ -108,6 +106,11 @@ class History:
         return self._watch.has_changes
 
     @property
+    def has_leftovers(self) -> bool:
+        """Whether the next checkpoint may find changes that are older than the last one."""
+        return self._watch.has_leftovers
+
+    @property
     def latest(self) -> int:
         with self._opened() as journal:
             return journal.latest
@@ -129,7 +132,7 @@ class History:
     ) -> int:
         """Records what changed, as the work of these boxes or else the person's. Returns the latest checkpoint.
 
-        The first call looks at everything, and so does `verify`. `label` is the command that ran. A file for which
+        The first call looks at everything, and so does `verify`. `label` is the command that ran. A change for which
         `is_persons` holds is the person's all the same.
         """
         try:
@@ -313,12 +316,15 @@ class History:
         until: int | None = None,
         is_out_of_reach: Callable[[str], bool] = lambda _: False,
         repositories: Sequence[str] = (),
+        committed: Mapping[str, Sequence[Committed]] | None = None,
     ) -> UndoPlan:
         """Says what an undo would do. With the `until` of an earlier plan, it holds no more than that one did."""
         with self._opened() as journal:
             until = journal.latest if until is None else self._checked(journal, until)
             whose, since = None if everything else box, self._checked(journal, since)
-            return self._plan(journal, Scope(whose, since, until, under, is_out_of_reach, repositories))
+            return self._plan(
+                journal, Scope(whose, since, until, under, is_out_of_reach, repositories, committed or {})
+            )
 
     def undo(
         self, box: str, plan: UndoPlan, revert: Callable[[Sequence[GitChange]], Sequence[GitChange]] = lambda _: ()
@@ -413,10 +419,8 @@ class History:
         is_persons: IsPersons = _never,
     ) -> None:
         with journal.connection:
-            recorder = Recorder(journal, new_checkpoint, self._require_open)
-            Scan(
-                folder, self._watch, recorder, Rules(by_box, is_restored, self._max_bytes, self._home, is_persons)
-            ).run(paths)
+            recorder = Recorder(journal, new_checkpoint, self._require_open, is_persons if by_box else _never)
+            Scan(folder, self._watch, recorder, Rules(by_box, is_restored, self._max_bytes, self._home)).run(paths)
             recorder.commit()
 
     def _finish_undo(self, journal: Journal, folder: Folder) -> None:

@@ -4,11 +4,12 @@ import dataclasses
 import itertools
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ..changes import GitChange
+from ..changes import Committed, GitChange
 from ..files.folder import is_under, join, parents
 from . import versions
+from .committed import LAG_SECONDS, last_committed
 from .journal import Journal
 from .merge import Merges
 from .versions import REASONS, Revision, Version
@@ -34,6 +35,8 @@ class Scope:
     """Whether a box cannot write a path, so that a change there is the person's even if the box was at work."""
     repositories: Sequence[str] = ()
     """The person's `.git` folders. One that began as a box's is recorded as files, which no undo may touch now."""
+    committed: Mapping[str, Sequence[Committed]] = dataclasses.field(default_factory=dict)
+    """What the person has committed after `since`, by path. No undo of a box's changes goes back behind that."""
 
 
 def spans(revisions: Sequence[Revision], box: str | None) -> list[tuple[Version, Version]]:
@@ -77,9 +80,12 @@ class Planner:
         self._has_lost_files = False
         query = "SELECT number FROM checkpoints WHERE number > ? AND label GLOB ?"
         self._in_background = {number for (number,) in journal.execute(query, (scope.since, f"{IN_BACKGROUND}*"))}
+        self._times = dict(journal.execute("SELECT number, time FROM checkpoints WHERE number > ?", (scope.since,)))
+        self._committed_folders: set[str] = set()
         for path, revisions in self._histories.items():
             if path:
-                self._decide(path, revisions)
+                self._decide(path, self._after_commits(path, revisions))
+        self._keep_committed_folders()
         self._keep_what_cannot_come_back()
         self._keep_repositories_whole()
         self._keep_folders_in_use()
@@ -88,6 +94,34 @@ class Planner:
     def now(self, path: str) -> Version:
         revisions = self._histories.get(path)
         return revisions[-1].version if revisions else self._journal.last(os.fsencode(path))[1]
+
+    @property
+    def has_sign_of_person(self) -> bool:
+        """Whether the person was at work before the box's last change, so that some of its changes may be theirs."""
+        box, authors = self.scope.box, self._journal.boxes_by_checkpoint(self.scope.since)
+        last = max((self._times[number] for number, boxes in authors.items() if box in boxes), default=0)
+        times = [self._times[number] for number, boxes in authors.items() if not boxes]
+        times += (commits[0].time - LAG_SECONDS for commits in self.scope.committed.values())
+        return any(time <= last for time in times)
+
+    def _after_commits(self, path: str, revisions: list[Revision]) -> list[Revision]:
+        """Returns a path's history from the version that the person last committed."""
+        scope = self.scope
+        commits = scope.committed.get(path, ()) if scope.box else ()
+        if not (start := last_committed(self._journal, revisions, commits, self._times)):
+            return revisions
+        self._committed_folders.update(parents(path))
+        is_chosen = not scope.under or is_under(path, scope.under)
+        if is_chosen and spans(revisions, scope.box) and not spans(revisions[start:], scope.box):
+            self.kept[path] = "you have committed this change"
+        return revisions[start:]
+
+    def _keep_committed_folders(self) -> None:
+        """Git records no folders, so those that came or went with committed files belong to the commit."""
+        for path in self._committed_folders & self.targets.keys():
+            if self.targets[path].exists != self.now(path).exists:
+                del self.targets[path]
+                self.notes.pop(path, None)
 
     def _decide(self, path: str, revisions: list[Revision]) -> None:
         scope, now = self.scope, revisions[-1].version

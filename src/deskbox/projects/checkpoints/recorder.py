@@ -14,6 +14,9 @@ _BATCH_SECONDS = 1.0
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _MAX_INTEGER = (1 << 63) - 1
 
+IsPersons = Callable[[os.stat_result | None], bool]
+"""Whether a change that has just been found is surely the person's. It gets the status of a file that was saved."""
+
 
 class Known(NamedTuple):
     """What the last checkpoint saw at a path."""
@@ -53,10 +56,15 @@ class Recorder:
     """Use it inside `with journal.connection`, and call `commit` at the end."""
 
     def __init__(
-        self, journal: Journal, new_checkpoint: Callable[[bool], int], check_cancelled: Callable[[], None]
+        self,
+        journal: Journal,
+        new_checkpoint: Callable[[bool], int],
+        check_cancelled: Callable[[], None],
+        is_persons: IsPersons,
     ) -> None:
         """`new_checkpoint` returns the number to record under. It is told whether the change is surely the person's."""
         self.journal, self._new_checkpoint, self._check_cancelled = journal, new_checkpoint, check_cancelled
+        self._is_persons = is_persons
         self._numbers: dict[bool, int] = {}
         self.paths: int
         self.stored_bytes: int
@@ -87,16 +95,7 @@ class Recorder:
             self.journal.execute("BEGIN IMMEDIATE")
             self._batch_started = time.monotonic()
 
-    def record(
-        self,
-        path: str,
-        known: Known | None,
-        version: Version,
-        info: os.stat_result,
-        read_at: int,
-        *,
-        by_person: bool = False,
-    ) -> None:
+    def record(self, path: str, known: Known | None, version: Version, info: os.stat_result, read_at: int) -> None:
         """`info` is from before the path was read, and `read_at` is the time before that, in nanoseconds."""
         self.begin()
         if known and known.is_folder and not version.is_folder:
@@ -112,7 +111,9 @@ class Recorder:
         number, last = self.journal.last(encoded) if known else (0, ABSENT)
         # Touching a file is no change, and does not make it someone else's.
         if version != last:
-            self.journal.put(encoded, number if version.same_as(last) else self._checkpoint(by_person), version)
+            if not version.same_as(last):
+                number = self._checkpoint(info if version.is_stored_file else None)
+            self.journal.put(encoded, number, version)
         self.pause()
 
     def remove(self, path: str, known: Known) -> None:
@@ -140,13 +141,14 @@ class Recorder:
 
     def _remove(self, where: str, values: tuple[bytes, ...]) -> None:
         rows = self.journal.execute(f"SELECT folder, name, stored_size FROM present WHERE {where}", values).fetchall()
+        number = self._checkpoint(None) if rows else 0
         for folder, name, size in rows:
-            self.journal.put(folder + b"/" + name if folder else name, self._checkpoint(), ABSENT)
+            self.journal.put(folder + b"/" + name if folder else name, number, ABSENT)
             self.stored_bytes -= size
         self.paths -= len(rows)
         self.journal.execute(f"DELETE FROM present WHERE {where}", values)
 
-    def _checkpoint(self, by_person: bool = False) -> int:
-        if by_person not in self._numbers:
+    def _checkpoint(self, saved: os.stat_result | None) -> int:
+        if (by_person := self._is_persons(saved)) not in self._numbers:
             self._numbers[by_person] = self._new_checkpoint(by_person)
         return self._numbers[by_person]

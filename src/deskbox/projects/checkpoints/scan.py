@@ -8,7 +8,7 @@ import stat
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ...guest.shared.inodes import start_writeback
@@ -35,8 +35,6 @@ class Rules(NamedTuple):
     max_bytes: int
     home: str | None
     """Where DESKBOX_HOME is, if it lies in the folder."""
-    is_persons: Callable[[os.stat_result], bool]
-    """Whether a file is the person's save in spite of `by_box`."""
 
 
 class _File(NamedTuple):
@@ -203,8 +201,7 @@ class Scan:
                 raise
             found = None
         if found:
-            by_person = self._rules.by_box and found[0].is_stored_file and self._rules.is_persons(found[1])
-            self._recorder.record(file.path, file.known, *found, read_at, by_person=by_person)
+            self._recorder.record(file.path, file.known, *found, read_at)
         elif file.known:  # whatever has taken its place is reported to the next checkpoint
             self._recorder.remove(file.path, file.known)
         return found[1] if found else None

@@ -41,6 +41,8 @@ class Watch:
         self._folders: dict[int, str] = {}
         self._devices: set[int] = set()
         self._changed: set[str] = set()
+        self.has_leftovers = False
+        """Whether anything has been put back since the last `take`."""
 
     def add(self, path: str, fd: int) -> None:
         """Watches the entries of an open folder, which are reported below `path`. Add a folder again if it moved."""
@@ -70,13 +72,14 @@ class Watch:
         """Returns the paths that may have changed since the last call. For a folder, so may all that is below it."""
         with _hub.lock:
             _hub.collect()
-            changed, self._changed = self._changed, set()
+            changed, self._changed, self.has_leftovers = self._changed, set(), False
         return {EVERYTHING} if self.is_blind or EVERYTHING in changed else changed
 
     def put_back(self, paths: set[str]) -> None:
         """Has the next `take` return these too, as when looking at them failed."""
         with _hub.lock:
             self._changed |= paths
+            self.has_leftovers = True
 
     def close(self) -> None:
         with _hub.lock:

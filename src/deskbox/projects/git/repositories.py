@@ -11,9 +11,9 @@ from ...base.errors import DeskboxError
 from ...guest.shared.locations import GIT_DIRECTORIES
 from ...runtimes import Mount
 from ...runtimes.mount_protection import is_reserved
-from ..changes import GitChange
+from ..changes import Committed, GitChange
 from ..files.folder import Folder, ignore_vanished, parents
-from . import listing
+from . import listing, own_commits
 from .branch_repository import BranchRepository
 from .command import GitError
 from .divergence import CommittedChange
@@ -245,6 +245,16 @@ class Repositories:
         for repository, own in self._by_repository(changes):
             (repository.preview_revert if dry_run else repository.revert)(own, kept, result)
         return result
+
+    def committed_since(self, time: float) -> dict[str, list[Committed]]:
+        """Returns the versions that the person has committed after a time, by path, the oldest first."""
+        found: dict[str, list[Committed]] = {}
+        for name, repository in self._repositories.items():
+            with contextlib.suppress(GitError):  # files must come back even if the repository is damaged
+                for path, committed in own_commits.since(repository.sides.machine.git, time):
+                    if inner := self._paths.inner(name, path):
+                        found.setdefault(inner, []).append(committed)
+        return found
 
     def save(self, folder: Path) -> int:
         """Writes what is pending, with its objects, and returns the bytes that this added."""

@@ -16,7 +16,7 @@ from .. import mount_protection
 from ..box_config import BoxConfig, Mount
 from ..interface import Usage
 from ..local import INSTANCE_FILE, LocalInstance, identity_of
-from . import prerequisites, write_counters
+from . import counters, prerequisites
 from .cgroups import Cgroup
 from .disks import DISK_FILE
 from .host_image import dpkg
@@ -106,7 +106,10 @@ class NamespacesInstance(LocalInstance):
         return 0
 
     def write_counters(self) -> object:
-        return next(map(write_counters.read, self._guest_pids()), None)
+        return next(map(counters.of_writes, self._guest_pids()), None)
+
+    def cpu_counters(self) -> object:
+        return next(map(counters.of_cpu, self._guest_pids()), None)
 
     def replaced_folder(self) -> str | None:
         return mount_protection.first_replaced(self.record["folders"])
