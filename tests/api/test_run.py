@@ -298,6 +298,11 @@ def test_an_agent_outlives_its_window_and_the_same_command_returns_to_it(person)
     for name in ("first", "second"):
         window = Window(person.server, f"{person.project.parent.name[-12:]}-{name}")
         try:
+            if name == "second":
+                window.enter(f"{window.deskbox} shutdown")
+                window.shows("This ends pilot in app-")
+                window.enter("n")
+                window.shows("still running")
             window.enter(f"cd {person.project}; {env} {window.deskbox} run pilot -- '{script}'; echo status-$?")
             window.shows("waiting-42")
             if name == "second":

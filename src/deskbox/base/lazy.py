@@ -22,7 +22,11 @@ class Lazy(Generic[_Part]):
         """Returns the part. The import runs in a thread, so that other requests are served meanwhile."""
         if self._part is None:
             async with _import_lock:
-                await asyncio.to_thread(importlib.import_module, self._module, self._package)
+                gc.disable()  # imports make no garbage
+                try:
+                    await asyncio.to_thread(importlib.import_module, self._module, self._package)
+                finally:
+                    gc.enable()
             gc.collect()
             gc.freeze()  # as after start-up: modules live for ever, so the collector need not walk them
         return self.get_blocking()
