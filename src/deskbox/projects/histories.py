@@ -24,6 +24,8 @@ class SharedHistory:
         self.listeners: set[Callable[[], None]] = set()
         self.active_boxes: dict[str, Alibi] = {}
         """The boxes in which something may be running, and so whose work a change counts as, by id."""
+        self.labels: dict[str, str] = {}
+        """What each active box runs. An idle box's checkpoint may be the one that catches its work."""
         self.has_checkpoint = False
         self._source, self._settings = source, settings
         self._open()
@@ -47,6 +49,7 @@ class SharedHistory:
                 self.history.close()
                 self._open()
             boxes = dict(self.active_boxes)
+            label = label or next(iter(self.labels.copy().values()), "")
             for alibi in boxes.values():
                 for silence in alibi:
                     silence.begin()

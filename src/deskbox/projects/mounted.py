@@ -175,13 +175,15 @@ class MountedFolder:
     def has_checkpoint(self) -> bool:
         return self._shared is None or self._shared.has_checkpoint
 
-    def set_active(self, is_active: bool) -> None:
-        """Says whether changes from now on count as the box's work."""
+    def set_active(self, is_active: bool, label: str = "") -> None:
+        """Says whether changes from now on count as the box's work, and under which label."""
         self.protections.set_active(is_active)
         if self._shared and is_active:
             self._shared.active_boxes[self._box.id] = self._alibi
+            self._shared.labels[self._box.id] = label
         elif self._shared:
             self._shared.active_boxes.pop(self._box.id, None)
+            self._shared.labels.pop(self._box.id, None)
 
     def note_silence(self) -> None:
         """Takes note of what the active box has done so far, so that a later change can be told from its work."""

@@ -320,7 +320,7 @@ class BoxFolders:
 
     def _set_active(self, is_active: bool) -> None:
         for folder in self.mounted:
-            folder.set_active(is_active)
+            folder.set_active(is_active, self._label)
         self.runs.set_active(is_active)
         if is_active != self._is_active:
             self._is_active = is_active

@@ -48,9 +48,9 @@ def shut_down(args: Namespace) -> None:
     from ..connection import home_of, unchecked_client_of
 
     client = unchecked_client_of(args)
-    if not args.yes and tty.is_available() and (running := _programs_of_runs(client)):
-        if not output.confirm(f"This ends {', '.join(running)}. Go on?"):
-            raise DeskboxError("invalid_request", "The server is still running.")
+    running = _programs_of_runs(client) if tty.is_available() and not args.yes else []
+    if running and not output.confirm(f"This ends {', '.join(running)}. Go on?"):
+        raise DeskboxError("invalid_request", "The server is still running.")
     client.call("POST", "/v1/server/shutdown")
     if client.remote_url:
         print("the server is shutting down")
