@@ -202,8 +202,20 @@ def test_the_persons_settings_can_send_a_key_elsewhere_and_a_box_that_writes_the
     (person.home / ".pilot").symlink_to(person.project / "dotfiles")
     person.write("diary.md", "private words")
     person.pilot("echo @~/diary.md > dotfiles/RULES.md")
-    assert hosts_with("pilot") == ["api.pilot.test"]
-    assert person.pilot("cat ~/diary.md; true").stdout == ""
+    assert hosts_with("pilot") == []
+    assert person.cli("rm").returncode == 0
+    (other := person.project.parent / "other").mkdir()
+    assert person.cli("run", "pilot", "--", "cat ~/diary.md; true", cwd=other).stdout == ""
+
+
+def test_a_mounted_folder_of_settings_is_not_overwritten_with_their_copies(person):
+    files = {".pilot/settings.json": '{"token": "otter-sun"}', ".pilot/RULES.md": f"Use {person.home}/.pilot/skills."}
+    for path, text in files.items():
+        person.write(path, text)
+    person.cli("run", "--", "true")
+    assert person.cli("mount", f"{person.home}/.pilot:/home/user/.pilot").returncode == 0
+    assert "in a mounted folder" in person.pilot("true").stderr
+    assert {path: (person.home / path).read_text() for path in files} == files
 
 
 def test_a_box_cannot_turn_a_linked_skill_into_a_private_file(person):
@@ -258,6 +270,10 @@ def test_a_key_becomes_a_placeholder_wherever_the_person_keeps_it(person):
     assert [secret["hosts"] for secret in person.secrets] == [["gw.test:444"]]
 
     shutil.rmtree(person.home / ".pilot")
+    process = person.cli("exec", "-d", "--", "sleep", "600")
+    person.pilot("true")
+    assert len(person.secrets) == 1, process.stderr  # it may be another agent, at work with the key
+    assert person.cli("stop").returncode == 0
     assert person.pilot("echo $PILOT_KEY; ls ~/.pilot").stdout == "\nsettings.json\n"
     assert person.secrets == []
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import Self
 
 from pydantic import BaseModel, JsonValue, ValidationError
@@ -41,6 +42,11 @@ class BoxHome:
     def absolute(self, path: str) -> str:
         return f"{self.path}/{path}"
 
+    def is_mounted(self, path: str) -> bool:
+        """Returns whether the path is in a folder of the person's, where a copy would replace the original."""
+        mounts = self.scope.box.record.spec.mounts
+        return any(PurePosixPath(self.absolute(path)).is_relative_to(each.target or each.source) for each in mounts)
+
     async def describe(self, absolute_path: str) -> filesystem.Entry | None:
         try:
             entry = await filesystem.describe(self.scope, absolute_path)
@@ -64,6 +70,9 @@ class BoxHome:
         return data
 
     async def write(self, path: str, data: bytes, mode: int = 0o600) -> None:
+        if self.is_mounted(path):
+            message = f"Cannot write ~/{path} in the box, as that would change a mounted folder. Mount it elsewhere."
+            raise DeskboxError("invalid_request", message)
         await filesystem.write(self.scope, self.absolute(path), data, parents=True, mode=mode)
 
     async def run(self, script: str, args: Sequence[str], timeout: float) -> tuple[bool, str]:

@@ -27,9 +27,9 @@ _IN_THE_WAY = ("invalid_request", "is_directory", "not_directory", "not_empty", 
 
 async def update(person: Person, home: BoxHome, given: Given) -> None:
     """Sends the files that have changed on the machine, and deletes those that have gone."""
-    found = await asyncio.to_thread(_find, person)
+    found = [each for each in await asyncio.to_thread(_find, person) if not home.is_mounted(each.path)]
     versions = {each.path: f"{each.info.st_size} {each.info.st_ctime_ns}" for each in found}
-    gone = [home.absolute(path) for path in given.copies if path not in versions][:MAX_FILES]
+    gone = [home.absolute(path) for path in given.copies if not (path in versions or home.is_mounted(path))][:MAX_FILES]
     for start in range(0, len(gone), _DELETIONS_PER_COMMAND):
         script = 'rm -f -- "$@"; for path; do rmdir -p -- "${path%/*}"; done'
         await home.run(script, gone[start : start + _DELETIONS_PER_COMMAND], _TIMEOUT)
@@ -47,7 +47,7 @@ async def update(person: Person, home: BoxHome, given: Given) -> None:
             versions |= dict.fromkeys((each.path for each in changed), "")
     given.copies = versions
     for path, text in person.agent.files.items():
-        if not await home.describe(home.absolute(path)):
+        if not (home.is_mounted(path) or await home.describe(home.absolute(path))):
             await home.write(path, text.encode(), 0o644)
 
 

@@ -49,7 +49,7 @@ async def take(rules: SignIn, home: BoxHome) -> tuple[str, StoredSignIn] | None:
 
 async def give(boxes: BoxManager, principal: Principal, box: Box, home: BoxHome, name: str, agent: Agent) -> Outcome:
     """Lets the box use the agent's sign-in, or takes the placeholders of one that is gone out of its file."""
-    if not (rules := agent.sign_in):
+    if not (rules := agent.sign_in) or home.is_mounted(rules.file):
         return Outcome()
     current = await _read(rules, home)
     token = documents.lookup(current, rules.refresh_token)

@@ -36,6 +36,8 @@ class SettingsFile(StrictModel):
     """The top-level keys that come along. Default: all."""
     drop: list[KeyPath] = []
     """What would not work in a box."""
+    plain: list[KeyPath] = []
+    """What is no credential, although it looks like one."""
     variables: str | None = None
     """The top-level key under which the file sets environment variables."""
     set: Document = {}

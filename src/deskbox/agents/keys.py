@@ -79,7 +79,9 @@ def _variables(person: Person) -> dict[str, str]:
     """Returns the agent's variables as it would find them on the machine."""
     agent = person.agent
     found: list[tuple[str, object]] = [
-        (variable, _saved_value(person, saved)) for variable, key in agent.keys.items() for saved in key.saved
+        (variable, _saved_value(person.trusted_document(saved.file), saved))
+        for variable, key in agent.keys.items()
+        for saved in key.saved
     ]
     found += person.env.items()
     for path, rules in agent.settings.items():
@@ -91,23 +93,37 @@ def _variables(person: Person) -> dict[str, str]:
     return {name: value.strip() for name, value in found if isinstance(value, str) and value.strip()}
 
 
-def _saved_value(person: Person, saved: SavedValue) -> object:
-    document = person.trusted_document(saved.file) or {}
-    *parents, last = documents.fill_in(
-        saved.key, {name: text for name, text in document.items() if isinstance(text, str)}
-    )
+def _saved_value(document: documents.Document | None, saved: SavedValue) -> object:
+    settings = {name: text for name, text in (document or {}).items() if isinstance(text, str)}
+    *parents, last = documents.fill_in(saved.key, settings)
     applies = all(documents.lookup(document, [*parents, name]) == value for name, value in saved.when.items())
     return documents.lookup(document, [*parents, last]) if applies else None
 
 
+def _base_url(key: ApiKey, variables: dict[str, str], person: Person) -> tuple[str, str]:
+    """Returns where the person has named a server, and its address. That is empty if a box may have written it."""
+    in_settings = [
+        SavedValue(file=path, key=[rules.variables, key.base_url])
+        for path, rules in person.agent.settings.items()
+        if rules.variables and key.base_url
+    ]
+    if key.base_url and key.base_url in variables:
+        return key.base_url, variables[key.base_url]
+    for saved in (*in_settings, *key.saved_base_url):
+        if (address := _saved_value(person.document(saved.file), saved)) and isinstance(address, str):
+            return f"The base URL in ~/{saved.file}", address if person.trusted_document(saved.file) else ""
+    return "", ""
+
+
 def _hosts(key: ApiKey, variables: dict[str, str], person: Person, box: Box, keys: Keys) -> list[str]:
     """Returns the hosts that may get the key, and passes on the address of the person's own server."""
-    named = [(f"The base URL in ~/{saved.file}", _saved_value(person, saved)) for saved in key.saved_base_url]
-    named += [(key.base_url, variables.get(key.base_url))] if key.base_url else []
-    source, address = next(((source, url) for source, url in named if url and isinstance(url, str)), ("", ""))
-    if not address:
+    source, address = _base_url(key, variables, person)
+    if not source:
         return key.hosts
-    keys.is_any_present = True  # a subscription is of no use at another server
+    if not address:
+        advice = f"Set {key.base_url}" if key.base_url else "Give the box the key with `deskbox secret add`"
+        keys.notes.append(f"{source} gets no key, as a box can write that file. {advice} instead.")
+        return []
     try:
         url = urlsplit(address)
         host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
@@ -116,8 +132,9 @@ def _hosts(key: ApiKey, variables: dict[str, str], person: Person, box: Box, key
     except ValueError:
         message = f"{source} must be a web address with no login or query. Correct it, or unset it."
         raise DeskboxError("invalid_settings", message) from None
-    if source == key.base_url:
-        keys.env[source] = address
+    if key.base_url:
+        keys.env[key.base_url] = address
+    keys.is_any_present |= host not in key.hosts  # a subscription is of no use at another server
     try:
         is_local, is_name = ipaddress.ip_address(host).is_loopback, False
     except ValueError:

@@ -4,13 +4,12 @@ import dataclasses
 import fnmatch
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..base.errors import DeskboxError
-from ..box.mounts import resolve_source
+from ..box.mounts import resolve_outside
 from ..projects.files.folder import Folder, ignore_vanished
-from ..state.records import BoxRecord
 from . import documents
 from .definitions import Agent
 
@@ -35,7 +34,8 @@ class Person:
     home: Path
     search_path: str
     env: Mapping[str, str] = dataclasses.field(repr=False)
-    boxes: Sequence[BoxRecord]
+    writable: Mapping[Path, str]
+    """The folders that a box can write, or once could."""
     problems: list[str] = dataclasses.field(default_factory=list)
     """What could not be read, and why."""
     referenced: list[str] = dataclasses.field(default_factory=list)
@@ -55,7 +55,7 @@ class Person:
     def resolve(self, path: Path) -> Path | None:
         """Follows symlinks, which dotfile managers use, except those that a box could have aimed at a private file."""
         try:
-            return resolve_source(path, self.boxes)
+            return resolve_outside(path, self.writable)
         except DeskboxError:
             self.problems.append(f"{path} is left out, as its symlink loops, or a box could have aimed it.")
             return None
@@ -77,8 +77,7 @@ class Person:
         return self.document(path) if source and not self.is_writable_by_a_box(source) else None
 
     def is_writable_by_a_box(self, path: Path) -> bool:
-        mounts = (mount for box in self.boxes for mount in box.spec.mounts if not mount.read_only)
-        return any(path.is_relative_to(mount.source) for mount in mounts)
+        return any(path.is_relative_to(folder) for folder in self.writable)
 
     def walk(self, pattern: str) -> Iterator[Found]:
         """Yields the regular files at or below a path, whose last name may have wildcards."""

@@ -8,11 +8,14 @@ from pathlib import Path
 from pydantic import Field
 
 from ..abilities.inside_mcp import InsideMcp
+from ..abilities.shell import processes
 from ..abilities.terminal.registry import Terminals
 from ..auth.principal import Principal
 from ..base.errors import DeskboxError
 from ..box.box import Box
+from ..box.mounts import writable_folders
 from ..manager.manager import BoxManager
+from ..manager.projects.state import States
 from ..runtimes import Report
 from ..state.spec import AbsolutePath, Documented, Environment, StrictModel, SystemText
 from . import copies, credentials, definitions, documents, keys, program, settings
@@ -56,13 +59,11 @@ def describe(boxes: BoxManager, principal: Principal, name: str) -> AgentInfo:
 
 
 def person_in(surroundings: Surroundings, boxes: BoxManager, principal: Principal, agent: definitions.Agent) -> Person:
-    return Person(
-        agent,
-        Path(surroundings.home or Path.home()),
-        surroundings.search_path or os.environ.get("PATH", ""),
-        surroundings.env,
-        [each.record for each in boxes.list(principal)],
-    )
+    home, state = Path(surroundings.home or Path.home()), boxes.settings.home
+    # What a deleted box left in its project is still there. A folder that holds the home was never shared.
+    projects = {folder: folder.name for folder in States(state).folders() if not home.resolve().is_relative_to(folder)}
+    writable = projects | writable_folders(each.record for each in boxes.list(principal))
+    return Person(agent, home, surroundings.search_path or os.environ.get("PATH", ""), surroundings.env, writable)
 
 
 async def prepare(
@@ -84,7 +85,7 @@ async def prepare(
         before = given.model_copy(deep=True)
         async with _key_locks.setdefault(boxes, asyncio.Lock()):  # one secret may be bound to several boxes
             bound = await keys.bind(boxes, principal, box, name, person)
-            if not await _is_at_work(box, name):  # with another key, perhaps
+            if not await _is_at_work(boxes, principal, box):  # with another key, perhaps
                 await keys.release_others(boxes, principal, box, name, bound)
         signed = credentials.Outcome()
         if not bound.is_any_present:
@@ -106,6 +107,10 @@ async def prepare(
     )
 
 
-async def _is_at_work(box: Box, name: str) -> bool:
-    """Returns whether the agent runs on a terminal, which `deskbox run` names after it."""
-    return any(each.is_running and each.name.partition(".")[0] == name for each in (await Terminals.of(box)).all())
+async def _is_at_work(boxes: BoxManager, principal: Principal, box: Box) -> bool:
+    """Returns whether a run may be going on in the box, or in one of its branches' boxes, which share its secrets."""
+    branches = [each for each in boxes.list(principal) if each.record.project_id == box.record.id]
+    if any(each.state != "stopped" for each in branches):
+        return True
+    terminals = (await Terminals.of(box)).all()
+    return any(each.is_running and each.command for each in terminals) or bool(await processes.running(box))

@@ -54,6 +54,8 @@ async def ensure(person: Person, home: BoxHome, given: Given, report: Report) ->
     source = ascii((programs, paths))
     if given.program_source == source and given.program and await home.describe(given.program):
         return []
+    if home.is_mounted(launcher):  # what is there is the person's own
+        launcher = f".local/state/deskbox/bin/{agent.command}"
     given.program_source, given.program = source, home.absolute(launcher)
     await home.run(_REMOVE_LAUNCHER, [given.program], _CHECK_TIMEOUT)
     notes = []

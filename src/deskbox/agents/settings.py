@@ -2,19 +2,18 @@
 
 import asyncio
 import copy
-import json
 from collections.abc import Mapping
 
 from ..abilities.files import filesystem
 from ..base import client_rules
 from ..base.home import Home
-from ..projects.protection.redaction import redact
 from . import documents
 from .box_home import BoxHome, Given
 from .copies import with_box_paths
 from .definitions import SettingsFile
 from .documents import Document
 from .person import Person
+from .redaction import without_credentials
 
 
 async def update(person: Person, home: BoxHome, given: Given, required: Mapping[str, Document]) -> list[str]:
@@ -22,6 +21,9 @@ async def update(person: Person, home: BoxHome, given: Given, required: Mapping[
     notes = []
     paths = [*person.agent.settings, *required]
     for path in dict.fromkeys([*paths, *(path for key in person.agent.keys.values() for path in key.set)]):
+        if home.is_mounted(path):
+            notes.append(f"~/{path} is in a mounted folder, so the box uses it as it is, without Deskbox's settings.")
+            continue
         rules, before = person.agent.settings.get(path), given.settings.pop(path, {})
         copied, hidden = await asyncio.to_thread(_from_person, person, home, path, rules) if rules else ({}, [])
         copied = before if copied is None else copied  # a slip in the person's file takes nothing from the box
@@ -60,26 +62,5 @@ def _from_person(person: Person, home: BoxHome, path: str, rules: SettingsFile) 
     for keys in (*rules.drop, *own_variables):
         documents.drop(document, keys)
     hidden: list[str] = []
-    document = _without_credentials(document, hidden)
+    document = without_credentials(document, hidden, rules.plain)
     return documents.map_text(document, lambda _, text: with_box_paths(text, person, home)), hidden
-
-
-def _without_credentials(document: Document, hidden: list[str]) -> Document:
-    previous = ""
-
-    def hide(name: str, text: str) -> str:
-        nonlocal previous
-        # In a list of arguments, only the flag before it tells that a value is a credential.
-        label, previous = previous.lstrip("-") if previous.startswith("--") and " " not in previous else name, text
-        if label.endswith(("env_key", "env_var")):  # these name a variable
-            return text
-        line = json.dumps({label: text}, ensure_ascii=False).encode(errors="replace")
-        if (redacted := redact(line, "settings")) == line:
-            return text
-        hidden.append(label)
-        try:
-            return str(*json.loads(redacted).values())
-        except ValueError:  # the placeholder took the place of a quotation mark too
-            return redact(b"-", "opaque").decode()
-
-    return dict(documents.map_text(document, hide))

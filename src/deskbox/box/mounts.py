@@ -1,7 +1,7 @@
 """Guarding the host against bind mounts: symlinks that a box could have planted, and programs on the PATH."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..base.errors import DeskboxError
@@ -13,8 +13,16 @@ _MAX_SYMLINKS = 40
 
 
 def resolve_source(source: str | Path, boxes: Iterable[BoxRecord]) -> Path:
-    """Resolves a mount's source. Each symlink is read once, so a box cannot swap it between check and use."""
-    writable = {Path(mount.source): box.name for box in boxes for mount in box.spec.mounts if not mount.read_only}
+    return resolve_outside(source, writable_folders(boxes))
+
+
+def writable_folders(boxes: Iterable[BoxRecord]) -> dict[Path, str]:
+    """Returns the folders that boxes can write, each with one such box's name."""
+    return {Path(mount.source): box.name for box in boxes for mount in box.spec.mounts if not mount.read_only}
+
+
+def resolve_outside(source: str | Path, writable: Mapping[Path, str]) -> Path:
+    """Resolves a path, but no symlink out of a writable folder. Each is read once, so a box cannot swap it."""
     links = 0
 
     def walk(at: Path, path: Path) -> Path:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import shlex
 from argparse import REMAINDER, ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...base.errors import DeskboxError
 from ...client.rest import RestClient, box_path, quote_segment
@@ -21,6 +21,9 @@ _OPTIONS = (
     argument("-b", "--box", help="Use this box instead of the project's."),
     key_values("-e", "--env", help="An environment variable for this run. The box can read its value."),
 )
+
+_Run = tuple[str, Callable[[], int | None]]
+"""A run's name, and what starts it or returns to it."""
 
 commands = CommandSet()
 
@@ -58,13 +61,16 @@ def run(args: Namespace) -> int:
         from .. import branches
 
         place = dataclasses.replace(place, box=branches.open_branch(place.client, place.box, args.branch)["id"])
-    name, exit_code = (
-        _run_on_terminal(args, place, agent, words) if tty.is_available() else _run_piped(args, place, agent, words)
-    )
+    name, start = (_on_terminal if tty.is_available() else _piped)(args, place, agent, words)
+    try:
+        exit_code = start()
+    except (DeskboxError, KeyboardInterrupt):
+        _print_summary(args, place, name)  # what it did before is there all the same
+        raise
     if exit_code is None:
         with contextlib.suppress(OSError):  # the window may have been closed
             output.print_note("deskbox: If it is still running, the same command returns to it.")
-        return 0
+        return piped.EXIT_FAILED  # it has no exit code yet, and a script must not take that for success
     _print_summary(args, place, name)
     return exit_code
 
@@ -115,23 +121,23 @@ def _open_box(args: Namespace) -> _Place:
     return _Place(opened.client, opened.id, opened.cwd)
 
 
-def _run_piped(args: Namespace, place: _Place, agent: str | None, words: list[str]) -> tuple[str, int]:
+def _piped(args: Namespace, place: _Place, agent: str | None, words: list[str]) -> _Run:
     argv, env = _launch(args, place, agent, words)
     name = f"command-{os.urandom(4).hex()}"
     runs.begin(place.client, place.box, name)
-    return name, piped.run(place.client, place.box, argv=argv, cwd=place.cwd, env=env)
+    return name, lambda: piped.run(place.client, place.box, argv=argv, cwd=place.cwd, env=env)
 
 
-def _run_on_terminal(args: Namespace, place: _Place, agent: str | None, words: list[str]) -> tuple[str, int | None]:
+def _on_terminal(args: Namespace, place: _Place, agent: str | None, words: list[str]) -> _Run:
     from .. import run_terminals
 
     terminals = place.client.call("GET", box_path(place.box, "/terminals"))["terminals"]
     name, is_running = run_terminals.choose(terminals, agent, words, place.cwd)
     if is_running:
-        return name, tty.rejoin(place.client, place.box, name)
+        return name, lambda: tty.rejoin(place.client, place.box, name)
     argv, env = _launch(args, place, agent, words)
     runs.begin(place.client, place.box, name)
-    return name, tty.run(place.client, place.box, name=name, argv=argv, cwd=place.cwd, env=env)
+    return name, lambda: tty.run(place.client, place.box, name=name, argv=argv, cwd=place.cwd, env=env)
 
 
 def _launch(args: Namespace, place: _Place, agent: str | None, words: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -155,14 +161,18 @@ def _launch(args: Namespace, place: _Place, agent: str | None, words: list[str])
 
 
 def _print_summary(args: Namespace, place: _Place, name: str) -> None:
-    """An error here must not replace the program's exit code."""
+    """An error here must not replace the program's exit code, or its own error."""
+    branch_lines: list[str] = []
     try:
-        branch_lines = []
         if args.branch is not None:
             from .. import branches
 
             branch_lines = branches.finish(place.client, place.box)
-        for line in (*runs.summary(place.client, place.box, name), *branch_lines):
-            output.print_note(line)
     except DeskboxError as error:
-        output.print_note(f"deskbox: There is no summary of this run. {error}")
+        branch_lines = [f"deskbox: Uncommitted work may still be in the branch's box. {error}"]
+    try:
+        lines = runs.summary(place.client, place.box, name)
+    except DeskboxError as error:
+        lines = [f"deskbox: There is no summary of this run. {error}"]
+    for line in (*lines, *branch_lines):
+        output.print_note(line)

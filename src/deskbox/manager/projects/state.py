@@ -1,11 +1,13 @@
 """What the server remembers of a project. It is in DESKBOX_HOME, where no box can change it."""
 
+import contextlib
 import hashlib
 import os
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from ...base.errors import DeskboxError
 from ...base.state_file import StateFile
 from .settings import ProjectSettings
 
@@ -32,6 +34,14 @@ class States:
 
     def load(self, folder: Path) -> ProjectState | None:
         return self._file(folder).load(ProjectState.model_validate)
+
+    def folders(self) -> list[Path]:
+        """Returns the folder of every project that has been opened, even if its box is gone."""
+        found: list[Path] = []
+        for path in self._folder.glob("*.json"):
+            with contextlib.suppress(DeskboxError):  # opening that project says what is wrong
+                found += filter(None, [StateFile(path, _FORMAT).load(lambda fields: Path(fields["folder"]))])
+        return found
 
     def save(self, state: ProjectState) -> None:
         self._file(Path(state.folder)).save(state.model_dump(exclude_defaults=True))
