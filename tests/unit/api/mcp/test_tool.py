@@ -11,7 +11,8 @@ from deskbox.abilities.budget import Budget
 from deskbox.api.mcp.tool import AcceptJsonText, AcceptSingleItem, ToolModel, text_result, tool
 from deskbox.auth.calls import OpenCalls
 
-CALLER = mock.Mock(budget=Budget.of(30_000), boxes=mock.Mock(open_calls=OpenCalls(), deliver_note=lambda call: None))
+BOXES = mock.Mock(open_calls=OpenCalls(), deliver_note=lambda call: None, deliver_announcement=lambda call: None)
+CALLER = mock.Mock(budget=Budget.of(30_000), boxes=BOXES)
 
 
 class Arguments(ToolModel):
