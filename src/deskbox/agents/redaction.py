@@ -25,7 +25,7 @@ def without_credentials(value: Any, hidden: list[str], plain: Sequence[Sequence[
         # In a list of arguments, only the flag before it tells that a value is a credential.
         flagged = (
             _hide([before.lstrip("-")], item, hidden) if _is_flag(before) and not _is_flag(item) else item
-            for before, item in zip([None, *value], value, strict=False)
+            for before, item in zip(["", *value], value, strict=False)
         )
         return [without_credentials(item, hidden, plain, path) for item in flagged]
     return _hide(path[-1:] if path[-1] in _OF_A_SERVER else path[-2:], value, hidden)

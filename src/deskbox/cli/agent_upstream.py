@@ -15,7 +15,7 @@ from ..base.errors import DeskboxError
 from ..base.home import socket_address
 from ..client.rest import box_path, error_from_response
 from ..guest.shared.mcp_relay import BROKEN_CONNECTION, STATELESS_REVISION
-from .mcp_upstream import Upstream
+from .mcp.upstream import Upstream
 
 # The token outlasts the agent, as the preview links and the held sends that were created with it end when it does.
 _TOKEN_SECONDS = 24 * 3600

@@ -20,7 +20,7 @@ from ..base.home import Home
 from ..base.settings import Settings, load
 from ..base.version import __version__
 from ..runtimes.registry import runtime_class
-from . import mcp_config
+from .mcp import config as mcp_config
 from .wrapping import restart_under_wrapper
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from deskbox.base.home import Home
-from deskbox.cli.mcp_config import http_entry, render, stdio_entry
+from deskbox.cli.mcp.config import http_entry, render, stdio_entry
 
 URL = "http://127.0.0.1:8080/mcp"
 HEADERS = {"Authorization": "Bearer t"}

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from deskbox.base import client_rules, jsonc
 from deskbox.base.errors import DeskboxError
 from deskbox.base.home import Home
-from deskbox.cli.mcp_setup import clients
-from deskbox.cli.mcp_setup.json_edit import set_value
-from deskbox.cli.mcp_setup.setup import Setup
+from deskbox.cli.mcp.setup import clients
+from deskbox.cli.mcp.setup.json_edit import set_value
+from deskbox.cli.mcp.setup.setup import Setup
 
 STDIO = {"command": "python", "args": ["mcp"]}
 HTTP = {"url": "http://127.0.0.1:8080/mcp", "headers": {"Authorization": "Bearer t"}}

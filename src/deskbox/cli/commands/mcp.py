@@ -3,11 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
-from .. import mcp_config, mcp_environment
 from ..arguments import MCP_ARGUMENTS, CommandSet, argument, flag
-from ..mcp_stdio import StdioServer
+from ..mcp import config, environment
+from ..mcp.stdio import StdioServer
 
-CLIENTS = (*mcp_config.INSTRUCTIONS, "e2b")
+CLIENTS = (*config.INSTRUCTIONS, "e2b")
 
 commands = CommandSet()
 
@@ -21,7 +21,7 @@ commands = CommandSet()
 )
 def serve_stdio(args: Namespace) -> int:
     if args.env_file:
-        mcp_environment.restore(args.env_file)
+        environment.restore(args.env_file)
     return StdioServer(args).run()
 
 
@@ -39,6 +39,6 @@ def serve_stdio(args: Namespace) -> int:
     flag("--remove", help="Take out what --write put in, and turn the client's own tools on again."),
 )
 def connect(args: Namespace) -> None:
-    from ..mcp_setup.connect import run  # only now, as `deskbox mcp` has to start quickly
+    from ..mcp.setup.connect import run  # only now, as `deskbox mcp` has to start quickly
 
     run(args)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...base import jsonc
+from ....base import jsonc
 
 _SEPARATORS = re.compile(r"[\s,:]*")
 _decode = json.JSONDecoder().raw_decode

@@ -7,10 +7,10 @@ import json
 import os
 from pathlib import Path
 
-from ..base.errors import DeskboxError
-from ..base.home import Home, write_private
-from ..base.settings import load, passed_env, runtime_directory
-from ..base.settings.environment import TOKEN_VARIABLES, setting_variables, standard_variables
+from ...base.errors import DeskboxError
+from ...base.home import Home, write_private
+from ...base.settings import load, passed_env, runtime_directory
+from ...base.settings.environment import TOKEN_VARIABLES, setting_variables, standard_variables
 
 # A login in a URL has the first, and some clients expand what follows the second.
 _UNSAFE_TO_PRINT = frozenset("@$")
@@ -21,7 +21,7 @@ def capture(client: str, home: Home, *, keeps_url: bool) -> tuple[dict[str, str]
 
     Configurations get committed, shared and read by agents, while no box can see the home.
     """
-    from ..runtimes.namespaces.host_image import preferences  # slow to import, and `deskbox mcp` does not need it
+    from ...runtimes.namespaces.host_image import preferences  # slow to import, and `deskbox mcp` does not need it
 
     needed = setting_variables(os.environ) | standard_variables(os.environ)
     private = passed_env(load({"home": str(home.path)})) | _present(*preferences.VARIABLES)

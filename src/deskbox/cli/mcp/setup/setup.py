@@ -4,9 +4,9 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from ...base import client_rules
-from ...base.home import Home, write_private
-from .. import mcp_config
+from ....base import client_rules
+from ....base.home import Home, write_private
+from .. import config as mcp_config
 from . import clients
 from .config_file import ConfigFile
 from .entry import merge

@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..base.errors import DeskboxError
-from ..client.rest import RestClient, error_from_response
-from ..guest.shared.mcp_relay import BROKEN_CONNECTION, STATELESS_REVISION, Exchange, encode
+from ...base.errors import DeskboxError
+from ...client.rest import RestClient, error_from_response
+from ...guest.shared.mcp_relay import BROKEN_CONNECTION, STATELESS_REVISION, Exchange, encode
 
 
 class NotRunError(DeskboxError):

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ..base.errors import DeskboxError
-from ..base.mcp_instructions import INSTRUCTIONS
-from ..base.version import __version__
-from ..client.rest import box_path
-from ..guest.shared.mcp_relay import Exchange, Relay, RelayError
-from . import output
-from .mcp_post import NotRunError, post
-from .mcp_upstream import Upstream
+from ...base.errors import DeskboxError
+from ...base.mcp_instructions import INSTRUCTIONS
+from ...base.version import __version__
+from ...client.rest import box_path
+from ...guest.shared.mcp_relay import Exchange, Relay, RelayError
+from .. import output
+from .post import NotRunError, post
+from .upstream import Upstream
 
 Message = dict[str, Any]
 

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..base.home import Home
-from ..base.settings import Settings
+from ...base.home import Home
+from ...base.settings import Settings
 
 # Where the configuration goes, by client.
 INSTRUCTIONS = {

@@ -5,7 +5,7 @@ from argparse import ArgumentError, ArgumentParser, Namespace
 from typing import Any
 from urllib.parse import parse_qs, urlencode, urlsplit
 
-from ..arguments import MCP_ARGUMENTS
+from ...arguments import MCP_ARGUMENTS
 
 Entry = dict[str, Any]
 

@@ -6,10 +6,10 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from ...base import jsonc
-from ...base.client_rules import Document, Key
-from ...base.errors import DeskboxError
-from ...guest.shared.atomic_write import AtomicWrite
+from ....base import jsonc
+from ....base.client_rules import Document, Key
+from ....base.errors import DeskboxError
+from ....guest.shared.atomic_write import AtomicWrite
 from . import json_edit, toml_edit
 
 _BOM = "\ufeff"

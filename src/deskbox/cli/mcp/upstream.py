@@ -4,14 +4,14 @@ import contextlib
 from argparse import Namespace
 from urllib.parse import urlencode
 
-from ..base import workspace
-from ..base.errors import DeskboxError
-from ..client.local_server import ensure_server
-from ..client.rest import box_path
-from ..client.server_settings import SettingsCheck
-from . import output
-from .connection import home_of, unchecked_client_of
-from .project import open_project
+from ...base import workspace
+from ...base.errors import DeskboxError
+from ...client.local_server import ensure_server
+from ...client.rest import box_path
+from ...client.server_settings import SettingsCheck
+from .. import output
+from ..connection import home_of, unchecked_client_of
+from ..project import open_project
 
 
 class Upstream:

@@ -6,10 +6,12 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from ...base.errors import DeskboxError
-from ...client.rest import RestClient, box_path
-from .. import mcp_config, mcp_environment, output
-from ..connection import client_of, home_of
+from ....base.errors import DeskboxError
+from ....client.rest import RestClient, box_path
+from ... import output
+from ...connection import client_of, home_of
+from .. import config as mcp_config
+from .. import environment as mcp_environment
 from .clients import MANUAL_RULES
 from .entry import url_of
 from .setup import Setup
@@ -110,7 +112,7 @@ def _working_token(args: Namespace, client: RestClient, entry: dict[str, Any], u
 
 
 def _print_e2b_environment(args: Namespace) -> None:
-    from ...compat.e2b.keys import api_key_for
+    from ....compat.e2b.keys import api_key_for
 
     if args.stdio:
         raise DeskboxError("invalid_request", "E2B's SDK speaks only HTTP. Leave out --stdio.")

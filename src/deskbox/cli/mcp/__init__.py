@@ -1,0 +1,1 @@
+"""`deskbox mcp` and `deskbox connect`: serving MCP on stdio, and configuring its clients."""
