@@ -90,6 +90,33 @@ def test_the_end_of_a_run_commits_what_is_left_and_names_what_runs_unasked(proje
     assert project.person("git for-each-ref refs/deskbox/pinned; git fsck --no-dangling") == ""
 
 
+def test_a_repository_that_the_agent_made_stays_in_the_box(project):
+    work = Branch(project, "work")
+    work.agent("git init -q added; (cd added; commit a); git add added; git commit -qm added")
+    work.agent("git init -q 'new one'; touch 'new one/b' rest")
+    assert "their files: added, new one." in work.finish()
+    assert project.person("git diff --name-only main work") == "added\nrest"
+    work.agent("rm -rf 'new one'")
+    assert "their files: added." in work.finish()
+    refused(work.delete(), 409, "in_use")
+    work.agent("rm -rf added/.git; git rm -q --cached added")
+    assert "stay in the box" not in work.finish()
+    assert work.delete().is_success
+
+
+def test_the_warning_covers_symlinks_and_the_oldest_of_many_commits(project):
+    project.person("git config core.hooksPath tools/hooks; mkdir -p tools/hooks; commit tools/hooks/readme")
+    work = Branch(project, "work")
+    work.agent(r"""
+        git rm -qr tools; ln -s app tools; ln -s /etc out; ln -s file near; git add -A; git commit -qm links
+        empty() { printf 'commit refs/heads/work\ncommitter A <a@example.test> 0 +0000\ndata 0\n'; }
+        { empty; echo "from $(git rev-parse HEAD)"; for i in $(seq 10000); do empty; done; } | git fast-import --quiet
+    """)
+    lines = work.finish()
+    assert "unasked: out, tools\n" in lines
+    assert "10,002 commits came back" in lines
+
+
 def test_an_unfinished_merge_is_not_committed(project):
     work = Branch(project, "work")
     project.person("commit file mine")

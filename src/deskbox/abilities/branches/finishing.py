@@ -45,30 +45,32 @@ async def finish(principal: Principal, box: Box) -> FinishedBranch:
             folder, repository = await repository_of(box)
             assert isinstance(repository, BranchRepository)
             record = await in_thread(functools.partial(BranchRecord.load, folder.state))
-            problem = await _commit_the_rest(box, folder, repository, record, branch)
+            left = await _commit_the_rest(box, folder, repository, record, branch)
             await box.folders.sync()
-            return await folder.run(functools.partial(_report, box.name, folder, repository, record, problem))
+            return await folder.run(functools.partial(_report, box.name, folder, repository, record, left))
 
     return await box.tasks.run_shielded(work())
 
 
 async def _commit_the_rest(
     box: Box, folder: MountedFolder, repository: BranchRepository, record: BranchRecord, branch: str
-) -> str | None:
-    """Returns why uncommitted changes may still be in the box."""
+) -> checkout.Outcome:
+    """Returns why uncommitted changes may still be in the box. The output names the box's own repositories."""
+    assert folder.repositories is not None
     latest = await folder.run(lambda: folder.history.latest if folder.history else None)
     if not record.is_checked_out:
-        return "the branch was never checked out there"
+        return checkout.Outcome("the branch was never checked out there")
     if operation := await folder.run(lambda: repository.operation):
-        return f"a {operation} is in progress there"
+        return checkout.Outcome(f"a {operation} is in progress there")
     if await running(box):
-        return None if latest and latest == record.clean_at else "another run is still at work there"
-    if problem := await checkout.run(box, checkout.COMMIT_THE_REST, branch, _LEFTOVER_MESSAGE):
-        return problem
+        return checkout.Outcome(None if latest and latest == record.clean_at else "another run is still at work there")
+    left = await checkout.run(box, checkout.COMMIT_THE_REST, branch, _LEFTOVER_MESSAGE, folder.repositories.by_name)
+    if left.problem or left.output:
+        return left
     # What a background process wrote since `latest` may have missed the commit.
     await box.folders.sync()
     record.clean_at = await folder.run(functools.partial(_last_without_writes, folder, latest))
-    return None
+    return left
 
 
 def _last_without_writes(folder: MountedFolder, since: int | None) -> int | None:
@@ -78,20 +80,22 @@ def _last_without_writes(folder: MountedFolder, since: int | None) -> int | None
 
 
 def _report(
-    box: str, folder: MountedFolder, repository: BranchRepository, record: BranchRecord, problem: str | None
+    box: str, folder: MountedFolder, repository: BranchRepository, record: BranchRecord, left: checkout.Outcome
 ) -> FinishedBranch:
     assert folder.repositories is not None
     branch, state, sides = str(folder.mount.branch), repository.state, repository.sides
     is_back = state.box in (state.agreed, state.machine)
-    found, protected, kept = [], [], dict[str, str | None]()
+    ids, found, protected, kept = [], [], [], dict[str, str | None]()
     with git_errors("bring the box's work back"):
         if state.box != record.reported or not is_back:
             sides.quarantine.collect()
             own = f"refs/heads/{branch}"
             others = [value for key, value in sides.machine_values.items() if key.name != own or not is_back]
-            found = commits.between(sides.quarantine.git, [state.box], [record.reported, *others])
-            written = commits.paths_written(sides.quarantine.git, found) if found else []
-            protected = [names.spell(path) for path in written if _runs_unasked(folder, sides.location.top, path)]
+            git, known = sides.quarantine.git, [record.reported, *others]
+            ids, found = commits.all_ids(git, [state.box], known), commits.between(git, [state.box], known)
+            written = commits.paths_written(git, ids) if ids else set()
+            unasked = {path for path, link in written if _runs_unasked(folder, sides.location.top, path, link)}
+            protected = sorted(map(names.spell, unasked))
         for name, each in folder.repositories.by_name.items():
             assert isinstance(each, BranchRepository)
             place = f" in {name}" if each is not repository else ""
@@ -99,8 +103,8 @@ def _report(
     listed = [CommitInfo.of(each) for each in found[:_MAX_LISTED]]
     lines, quoted = [], shlex.quote(branch)
     if found:
-        lines += [f"{count(len(found), 'commit')} {'came back on' if is_back else 'for'} {branch}:"]
-        lines += commit_lines(listed, len(found))
+        lines += [f"{count(len(ids), 'commit')} {'came back on' if is_back else 'for'} {branch}:"]
+        lines += commit_lines(listed, len(ids))
     if protected:
         lines.append(
             f"Read before you check out, as your machine runs them unasked: {abbreviate(protected, _MAX_NAMED)}"
@@ -120,22 +124,25 @@ def _report(
     ]
     if len(kept) > _MAX_NAMED:
         lines.append(f"`git for-each-ref refs/deskbox/{box}` lists the other {len(kept) - _MAX_NAMED:,}.")
-    if problem:
-        way_back = checkout.run_command(branch)
-        lines.append(f"Any uncommitted changes stay in the box, as {problem}. `{way_back}` opens a shell there.")
+    way_back = f"`{checkout.run_command(branch)}` opens a shell there."
+    if left.output:
+        nested = abbreviate(left.output.splitlines(), _MAX_NAMED)
+        lines.append(f"These repositories stay in the box, as a commit cannot hold their files: {nested}. {way_back}")
+    if left.problem:
+        lines.append(f"Any uncommitted changes stay in the box, as {left.problem}. {way_back}")
     if is_back:
         record.reported = state.box
     record.save(folder.state)
     return FinishedBranch(
         branch=branch,
         commits=listed,
-        commit_count=len(found),
+        commit_count=len(ids),
         protected=protected[:_MAX_LISTED],
         lines=list(map(names.spell_typed, lines)),
     )
 
 
-def _runs_unasked(folder: MountedFolder, top: str, path: str) -> bool:
+def _runs_unasked(folder: MountedFolder, top: str, path: str, link: str | None) -> bool:
     inner = os.path.relpath(f"{top}/{path}", folder.mount.source)
-    hazard = folder.protections.hazard(path if inner.startswith("../") else inner, None)
+    hazard = folder.protections.hazard(path if inner.startswith("../") else inner, link)
     return bool(hazard and hazard.runs_automatically)

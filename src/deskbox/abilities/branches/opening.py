@@ -129,7 +129,7 @@ async def _check_out(box: Box, branch: str) -> None:
     folder, repository = await repository_of(box)
     start = await folder.run(functools.partial(_start_of, repository, branch))
     async with _as_persons_change(box, folder):
-        if problem := await checkout.run(box, checkout.CHECK_OUT, branch, start):
+        if problem := (await checkout.run(box, checkout.CHECK_OUT, branch, start)).problem:
             raise DeskboxError("cannot_run", f"Cannot check out {branch} in its box: {problem}.")
 
     def save() -> None:
@@ -179,7 +179,7 @@ async def _follow_person(
     start = await folder.run(functools.partial(_start_of, repository, branch))
     async with _as_persons_change(box, folder):
         was_clean = await folder.run(lambda: bool(folder.history and folder.history.latest == record.clean_at))
-        if problem := await checkout.run(box, checkout.MOVE_TO, branch, start):
+        if problem := (await checkout.run(box, checkout.MOVE_TO, branch, start)).problem:
             return [f"The box could not follow your {branch} to {start[:7]}: {problem}."]
 
     def save() -> None:
