@@ -202,6 +202,22 @@ async def test_sftp_reports_errors_and_survives_a_named_pipe(ssh, box):
                 await pipe.read(1)
 
 
+@pytest.mark.anyio
+async def test_the_folders_that_a_connection_keeps_open_are_limited(ssh, box):
+    box.output("mkdir /tmp/many; cd /tmp/many; seq 2000 | xargs touch")
+    async with connect(ssh) as connection, connection.start_sftp_client() as one, connection.start_sftp_client() as two:
+        requests = one._handler  # the client's own methods close each folder
+        handles = [await requests.opendir(b"/tmp/many") for _ in range(256)]
+        with pytest.raises(asyncssh.SFTPFailure, match="256 folders open"):
+            await two.listdir("/tmp")
+        with pytest.raises(asyncssh.SFTPFailure, match="too many entries"):  # noqa: PT012
+            for handle in handles[:40]:
+                await requests.readdir(handle)
+        for handle in handles:
+            await requests.close(handle)
+        assert "2000" in await two.listdir("/tmp/many")
+
+
 def test_no_sftp_operation_is_left_to_work_on_the_servers_own_files():
     """A new release of asyncssh may add one. Those of later protocol versions are never asked for."""
     methods = {name for name, _ in inspect.getmembers(asyncssh.SFTPServer, inspect.isfunction) if name[0] != "_"}

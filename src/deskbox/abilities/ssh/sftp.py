@@ -1,11 +1,13 @@
 """SFTP. asyncssh speaks the protocol, and the guest makes each system call, so an image needs no sftp-server."""
 
+import asyncio
 import contextlib
 import dataclasses
 import os
 import posixpath
 import secrets
 import sys
+import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated, Literal, TypeVar, cast
 
@@ -28,6 +30,8 @@ from .wire import Wire
 _PROTOCOL_VERSION = 3
 # Each open file is an open request to the guest, and a box has a limit on those.
 _MAX_OPEN_FILES = 256
+# An open folder holds its whole listing in the server's memory.
+_MAX_OPEN_FOLDERS, _MAX_LISTING_BYTES, _BYTES_PER_ENTRY = 256, 64 << 20, 1024
 _OPEN_FLAGS = {
     asyncssh.FXF_APPEND: "O_APPEND",
     asyncssh.FXF_CREAT: "O_CREAT",
@@ -87,6 +91,37 @@ class _OpenFile:
         return offset if whence == os.SEEK_DATA else sys.maxsize
 
 
+@dataclasses.dataclass(eq=False)
+class _OpenFolder:
+    listing_bytes: int = 0
+
+
+class _OpenFolders:
+    """A connection's open folders. asyncssh closes one by dropping its iterator, so the references are weak."""
+
+    def __init__(self) -> None:
+        self.listing_lock = asyncio.Lock()
+        self._folders = weakref.WeakSet[_OpenFolder]()
+
+    def open(self) -> _OpenFolder:
+        if len(self._folders) >= _MAX_OPEN_FOLDERS:
+            raise asyncssh.SFTPFailure(f"This connection has {_MAX_OPEN_FOLDERS} folders open. Close some.")
+        self._folders.add(folder := _OpenFolder())
+        return folder
+
+    def reserve(self, folder: _OpenFolder, entries: list[_Entry]) -> None:
+        """The largest listing does not count, so that a client can walk the subfolders of any folder."""
+        size = sum(_BYTES_PER_ENTRY + len(entry.name) for entry in entries)
+        sizes = [size, *(each.listing_bytes for each in self._folders)]
+        if sum(sizes) - max(sizes) > _MAX_LISTING_BYTES:
+            entries.clear()  # the error's traceback would keep them
+            raise asyncssh.SFTPFailure("This connection's open folders have too many entries. Close some.")
+        folder.listing_bytes = size
+
+
+_OPEN_FOLDERS = weakref.WeakKeyDictionary[Wire, _OpenFolders]()
+
+
 async def serve(
     scope: Scope, home: str, wire: Wire, stdin: asyncssh.SSHReader[bytes], stdout: asyncssh.SSHWriter[bytes]
 ) -> None:
@@ -104,6 +139,7 @@ class BoxFiles(asyncssh.SFTPServer):
         super().__init__(channel)
         self._box, self._user, self._home, self._wire = scope.box, scope.user, home, wire
         self._open_files: set[_OpenFile] = set()
+        self._open_folders = _OPEN_FOLDERS.setdefault(wire, _OpenFolders())
 
     def map_path(self, path: bytes) -> bytes:
         raise asyncssh.SFTPOpUnsupported("Deskbox does not offer this operation.")
@@ -212,12 +248,17 @@ class BoxFiles(asyncssh.SFTPServer):
 
     # Names
 
-    async def scandir(self, path: bytes) -> AsyncIterator[SFTPName[bytes]]:
+    def scandir(self, path: bytes) -> AsyncIterator[SFTPName[bytes]]:
+        return self._list(path, self._open_folders.open())
+
+    async def _list(self, path: bytes, folder: _OpenFolder) -> AsyncIterator[SFTPName[bytes]]:
         await self._wire.drain()
+        request = requests.POSIX_LIST(**self._by_path(path))
         with _as_status():
-            async with open_request(self._box, requests.POSIX_LIST(**self._by_path(path)), explain=_explain) as channel:
+            async with self._open_folders.listing_lock, open_request(self._box, request, explain=_explain) as channel:
                 entries = await checked_stream(_Entry, channel, 10 * MAX_ENTRIES)
                 await channel.result()
+        self._open_folders.reserve(folder, entries)
         for entry in entries:
             yield SFTPName(_to_bytes(entry.name), attrs=entry.attributes())
 
