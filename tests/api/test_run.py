@@ -1,10 +1,13 @@
 """`deskbox run`, with an agent of the owner's whose program is bash. The real agents are in tests/beds."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 
+from ..support.beds import DEADLINE
 from ..support.git import git
 from ..support.server import SYSTEM_PATH, ok, refused
 from ..support.terminals import Window
@@ -93,6 +96,18 @@ def test_a_command_works_in_a_pipe_and_its_changes_are_summed_up_and_undone(pers
     assert (quiet.returncode, quiet.stdout, quiet.stderr) == (0, "HI\n", "")
     assert person.cli("undo", "--yes").returncode == 0
     assert not (person.project / "docs/made").exists()
+
+
+def test_input_that_is_not_ready_is_waited_for_and_input_that_fails_ends_the_command(server, box):
+    command = ["run", "-b", box.name, "--", "sh", "-c", "echo ready; exec cat"]
+    read_end, write_end = os.pipe2(os.O_NONBLOCK)
+    with open(read_end, "rb") as source, open(write_end, "wb", buffering=0) as sink:
+        process = subprocess.Popen([*server.program, *command], env=server.env, stdin=source, stdout=subprocess.PIPE)
+        assert process.stdout.readline() == b"ready\n"
+        done = server.cli(*command, stdin=sink)
+        assert (done.returncode, "input could not be passed on" in done.stderr) == (125, True)
+        sink.write(b"late")
+    assert (process.communicate(timeout=DEADLINE)[0], process.returncode) == (b"late", 0)
 
 
 def test_review_holds_the_changes_wherever_the_flag_stands(person):

@@ -3,9 +3,11 @@
 import binascii
 import contextlib
 import os
+import select
 import signal
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +20,9 @@ EXIT_FAILED = 125
 _EXIT_TIMED_OUT = 124
 _STDIN_CHUNK_BYTES = 1 << 20
 _STDIN_TIMEOUT = 86400
+# After these refusals nothing has been written, and a later try can succeed.
+_TEMPORARY_REFUSALS = ("box_paused", "person_in_control", "too_many_commands", "too_many_connections")
+_RETRY_SECONDS = 0.5
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SIGNALS_BEFORE_TERMINATING = 2
 SHELL = 'exec "${SHELL:-sh}"'
@@ -41,6 +46,7 @@ def stream(
     """Runs the command that a request's body describes. With `as_json`, its output is printed at the end, as JSON."""
     body = {**command, "encoding": "base64", "keep_stdin_open": forwards_stdin}
     captured = {"stdout": bytearray(), "stderr": bytearray()}
+    input_failed = threading.Event()
     with client.open("POST", box_path(box, "/shell/stream"), body) as response, contextlib.ExitStack() as stack:
         events = client.events(response)
         if (start := next(events, None)) is None:
@@ -48,7 +54,7 @@ def stream(
         path = box_path(box, f"/processes/{start['process']['id']}")
         stack.enter_context(console.handling(_FORWARDED_SIGNALS, _signal_forwarder(client, path)))
         if forwards_stdin:
-            threading.Thread(target=_forward_stdin, args=(client, f"{path}/stdin"), daemon=True).start()
+            threading.Thread(target=_forward_stdin, args=(client, path, input_failed), daemon=True).start()
         sinks = {
             name: captured[name].extend if as_json else stack.enter_context(_sink(fd))
             for fd, name in enumerate(captured, 1)
@@ -61,7 +67,7 @@ def stream(
     if as_json:
         output.print_json(last["process"] | {name: data.decode(errors="replace") for name, data in captured.items()})
     exit_code = _report_exit(last)
-    return EXIT_FAILED if has_lost_output else exit_code
+    return EXIT_FAILED if has_lost_output or input_failed.is_set() else exit_code
 
 
 def is_stdin(*kinds: Callable[[int], bool]) -> bool:
@@ -121,12 +127,41 @@ def _signal_forwarder(client: RestClient, path: str) -> Callable[[int], None]:
     return forward
 
 
-def _forward_stdin(client: RestClient, path: str) -> None:
-    with contextlib.suppress(DeskboxError, OSError):  # the command has exited, or closed its input
-        while data := os.read(0, _STDIN_CHUNK_BYTES):
+def _forward_stdin(client: RestClient, path: str, failed: threading.Event) -> None:
+    try:
+        while data := _read_stdin():
             encoded = binascii.b2a_base64(data, newline=False).decode()
-            client.call("POST", path, {"data": encoded, "encoding": "base64", "timeout": _STDIN_TIMEOUT})
-        client.call("POST", path, {"close": True})
+            _send_input(client, path, {"data": encoded, "encoding": "base64", "timeout": _STDIN_TIMEOUT})
+        _send_input(client, path, {"close": True})
+    except (DeskboxError, OSError) as error:
+        if isinstance(error, DeskboxError) and error.code in ("stdin_closed", "process_not_found"):
+            return  # the command has exited, or closed its input
+        failed.set()
+        try:
+            output.print_note(f"deskbox: Ending the command, as its input could not be passed on: {error}")
+        finally:
+            with contextlib.suppress(DeskboxError):  # at an end of file, it would take a part for the whole input
+                client.call("DELETE", path)
+
+
+def _read_stdin() -> bytes:
+    while True:
+        try:
+            return os.read(0, _STDIN_CHUNK_BYTES)
+        except BlockingIOError:  # another program that shares the descriptor has made it non-blocking
+            select.select([0], [], [])
+
+
+def _send_input(client: RestClient, path: str, body: Mapping[str, object]) -> None:
+    while True:
+        try:
+            client.call("POST", f"{path}/stdin", body)
+        except DeskboxError as error:
+            if error.code not in _TEMPORARY_REFUSALS:
+                raise
+            time.sleep(_RETRY_SECONDS)
+        else:
+            return
 
 
 def _report_exit(event: dict[str, Any]) -> int:
