@@ -153,6 +153,25 @@ def test_a_failed_setup_shows_its_output_and_goes_on_from_there(project):
     assert project.open().output("cat log") == "once"
 
 
+def test_a_secret_or_a_mount_that_was_taken_away_by_hand_stays_away(server, project, tmp_path):
+    (tmp_path / "data").mkdir()
+    secret = {"value": "12345678", "hosts": ["a.example"], "boxes": []}
+    ok(server.owner.put("/v1/secrets/api", json=secret))
+    project.trust(text := 'secrets = ["api"]\nmounts = [{source = "../data", read_only = false}]')
+    box = project.open()
+    assert (box.info["secrets"], len(box.info["mounts"])) == (["api"], 2)
+    ok(server.owner.put("/v1/secrets/api", json={"boxes": []}))
+    ok(box.request("PATCH", "/mounts", json={"remove": [str(tmp_path / "data")]}))
+    info = project.open(text.replace("false", "true")).info
+    assert (info["secrets"], len(info["mounts"])) == ([], 1)
+
+    ok(server.owner.delete("/v1/secrets/api"))
+    ok(server.owner.put("/v1/secrets/api", json=secret))
+    project.trust(text)
+    info = project.open().info
+    assert (info["secrets"], len(info["mounts"])) == (["api"], 2)
+
+
 def test_a_trusted_mount_does_not_follow_a_symlink_that_is_put_there_later(project, tmp_path):
     project.trust('mounts = [{source = "src", target = "/src"}]')
     shutil.rmtree(project.folder / "src")

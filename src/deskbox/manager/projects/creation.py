@@ -103,6 +103,7 @@ class Creation:
     folder: Path
     base: Base
     settings: ProjectSettings
+    trusted: ProjectSettings
     containers: bool | None
     report: Report
 
@@ -136,7 +137,8 @@ class Creation:
 
     async def _prepare(self, spec: BoxSpec, applied: ProjectSettings) -> tuple[BoxSpec, ProjectSettings]:
         require_no_symlink(self.settings.mounts, self.folder)
-        fields = merge.spec_fields(spec, applied, self.settings, merge.SPEC_KEYS) | self.base | {"snapshot": None}
+        fields = merge.spec_fields(spec, applied, self.settings, merge.SPEC_KEYS, self.trusted.mounts)
+        fields |= self.base | {"snapshot": None}
         if self.containers is not None:
             fields["containers"] = self.containers
         spec = spec.model_copy(update=fields)

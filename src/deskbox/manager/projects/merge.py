@@ -1,9 +1,10 @@
 """Merging a change of a project's settings into a box's, which may have been changed by hand since the last."""
 
+import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from ...state.spec import BoxSpec, Limits
+from ...state.spec import BoxSpec, Limits, MountSpec
 from .settings import ProjectSettings
 
 _Item = TypeVar("_Item", bound=Hashable)
@@ -14,13 +15,21 @@ SPEC_KEYS = (
 )
 
 
-def spec_fields(spec: BoxSpec, old: ProjectSettings, new: ProjectSettings, keys: Sequence[str]) -> dict[str, Any]:
+def spec_fields(
+    spec: BoxSpec,
+    old: ProjectSettings,
+    new: ProjectSettings,
+    keys: Sequence[str],
+    trusted_mounts: Sequence[MountSpec] = (),
+) -> dict[str, Any]:
     """Returns the fields among `keys` that change in `spec` when the settings go from `old` to `new`."""
     fields = {}
     for key in keys:
         present, before, after = (getattr(each, key) for each in (spec, old, new))
         if before == after:
             continue
+        if key == "mounts":
+            after = _without_untrusted_returns(present, before, after, trusted_mounts)
         if isinstance(after, Limits):
             after = Limits(**_merged_dict(dict(present), dict(before), dict(after)))
         elif isinstance(after, dict):
@@ -33,6 +42,15 @@ def spec_fields(spec: BoxSpec, old: ProjectSettings, new: ProjectSettings, keys:
         if after != present:
             fields[key] = after
     return fields
+
+
+def _without_untrusted_returns(
+    present: Sequence[MountSpec], old: Sequence[MountSpec], new: Sequence[MountSpec], trusted: Sequence[MountSpec]
+) -> list[MountSpec]:
+    """Takes back each untrusted change to a mount that was removed or replaced by hand, as it would bring that back."""
+    mounted = {(os.path.realpath(mount.source), mount.target) for mount in present}
+    gone = {mount.target: mount for mount in old if (os.path.realpath(mount.source), mount.target) not in mounted}
+    return [mount if mount in trusted else gone.get(mount.target, mount) for mount in new]
 
 
 def merged_list(

@@ -325,7 +325,7 @@ class Projects:
         containers = client.containers if is_given else None
         base, base_notes = creation.base_of(wanted, client, request.variables, self._boxes.templates.all)
         notes += base_notes
-        maker = creation.Creation(self._boxes, by, location.folder, base, wanted, containers, report)
+        maker = creation.Creation(self._boxes, by, location.folder, base, wanted, state.trusted, containers, report)
 
         async def update_of(box: Box, applied: ProjectSettings, *, is_new: bool = True) -> Update:
             update = self._update(by, project, box, applied, notes, is_new=is_new)
@@ -378,8 +378,21 @@ class Projects:
                 self._save(project)
 
         save(applied)
-        policy = self._policy(project, box.record.template)
+        self._forget_replaced_secrets(project)
+        policy, applied = self._policy(project, box.record.template), state.boxes[box.record.id]
         return Update(self._boxes, by, box, policy, applied, wanted, state.trusted, save, notes, is_new)
+
+    def _forget_replaced_secrets(self, project: _Project) -> None:
+        """Makes a secret that was deleted and stored again count as new for each of the project's boxes."""
+        state, stored = project.state, self._boxes.vault.all
+        now = {name: stored[name].placeholder for name in state.in_force.secrets if name in stored}
+        replaced = {name for name, old in state.secret_placeholders.items() if now.get(name) != old}
+        replaced &= {*state.in_force.secrets}  # one that has left the settings is still to be taken from the boxes
+        state.secret_placeholders = now
+        for box_id, applied in state.boxes.items():
+            kept = [name for name in applied.secrets if name not in replaced]
+            state.boxes[box_id] = applied.model_copy(update={"secrets": kept})
+        self._save(project)
 
     async def _succeed(self, project: _Project, box: Box) -> None:
         """Makes the box the project's latest of its kind. It inherits the runs of the one before."""

@@ -22,6 +22,8 @@ class ProjectState(BaseModel):
     """Those, with all that has been tightened since."""
     boxes: dict[str, ProjectSettings] = {}
     """By id, what each box has of the settings. Changes are made relative to it, which keeps those made by hand."""
+    secret_placeholders: dict[str, str] = {}
+    """By name, those of the project's secrets. A secret that was deleted and stored again has another."""
     latest_ids: dict[str, str] = {}
     """The id of the last `live` box and of the last `review` box, whose runs the next one inherits."""
     seen: str = ""

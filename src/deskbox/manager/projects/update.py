@@ -131,7 +131,7 @@ class Update:
         return True
 
     def _fields(self, *keys: str) -> dict[str, Any]:
-        return merge.spec_fields(self.box.record.spec, self.applied, self.wanted, keys)
+        return merge.spec_fields(self.box.record.spec, self.applied, self.wanted, keys, self.trusted.mounts)
 
     def mark_applied(self, *keys: str, **values: Any) -> None:
         self.applied = self.applied.model_copy(update={key: getattr(self.wanted, key) for key in keys} | values)
@@ -162,7 +162,7 @@ class Update:
     async def _apply_secrets(self) -> None:
         vault, record = self.boxes.vault, self.box.record
         known = [name for name in self.wanted.secrets if name in vault.all]
-        for name in dict.fromkeys([*self.applied.secrets, *known]):
+        for name in sorted({*self.applied.secrets} ^ {*known}):  # the others stay as the owner has left them
             if name in vault.all and vault.all[name].is_bound_to(record) != (name in known):
                 await set_binding(self.boxes, self.by, name, self.box, is_bound=name in known)
         self.mark_applied(secrets=known)
