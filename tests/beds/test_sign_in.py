@@ -89,9 +89,9 @@ def use(box, url=PROFILE):
     return ask(box, f"-H 'Authorization: Bearer {tokens_of(box)['access_token']}' {url}")
 
 
-def refresh(box, more=""):
+def refresh(box, more="", client="app"):
     token = tokens_of(box)["refresh_token"]
-    return ask(box, f"{TOKEN_URL} -d grant_type=refresh_token -d client_id=app -d refresh_token={token} {more}")
+    return ask(box, f"{TOKEN_URL} -d grant_type=refresh_token -d client_id={client} -d refresh_token={token} {more}")
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -161,6 +161,9 @@ def test_boxes_share_one_refresh_whose_tokens_outlast_the_server(signed_in, requ
     stack.enter_context(services.running_beside(server))
     ok(boxes[0].post("/start"))
     services.subscriptions.access_tokens.clear()
+    services.subscriptions.refusal = {"error": "invalid_grant"}
+    status, services.subscriptions.refusal = refresh(boxes[0], client="other")[0], None
+    assert (status, prepare(boxes[0])["needs_sign_in"]) == (401, False)
     assert (refresh(boxes[0])[0], use(boxes[0])[0]) == (200, 200)
 
 
@@ -203,6 +206,10 @@ def test_a_sign_in_that_has_ended_is_asked_for_again_and_a_failed_login_changes_
     services.subscriptions.is_down = True
     assert (refresh(box)[0], prepare(box)["needs_sign_in"]) == (502, False)
     services.subscriptions.is_down = False
+    for refusal, has_ended in ({"error": "invalid_client"}, False), ({"error": {"code": "refresh_token_reused"}}, True):
+        services.subscriptions.refusal = refusal
+        status, services.subscriptions.refusal = refresh(box)[0], None
+        assert (status, prepare(box)["needs_sign_in"]) == (401, has_ended)
 
     login = ok(server.owner.post("/v1/agents/script/sign-in", json={}))
     refused(server.owner.put("/v1/agents/script/sign-in", json={"box": login["box"]}), 503, "signed_out")

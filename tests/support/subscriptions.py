@@ -51,7 +51,7 @@ class Subscriptions:
     def __init__(self):
         self.issued, self.grants, self.lifetime = [], [], 3600
         self.access_tokens, self.refresh_tokens = set(), set()
-        self.is_down = False
+        self.is_down, self.refusal = False, None
         self._lock = threading.Lock()
 
     def answer(self, request):
@@ -71,6 +71,8 @@ class Subscriptions:
     def _grant(self, host, fields):
         if self.is_down:
             return Raw(503, {})
+        if self.refusal:
+            return Raw(401, self.refusal)
         self.grants.append(fields)
         is_refresh, is_rotating = fields["grant_type"] == "refresh_token", host != "oauth2.googleapis.com"
         if not (fields.get("refresh_token") in self.refresh_tokens if is_refresh else fields.get("code")):

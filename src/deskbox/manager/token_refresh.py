@@ -27,6 +27,7 @@ _TIMEOUT = 30
 _SHARED_SECONDS = 60
 # A provider may lock an account whose refreshes fail in quick succession.
 _PAUSE_AFTER_FAILURE = 0.5
+_REFUSED = (400, 401)
 
 _Reply = tuple[int, rpc.Fields]
 
@@ -41,6 +42,21 @@ class _Tokens(BaseModel):
     id_token: str | None = Field(None, repr=False)
     expires_in: FiniteFloat = 3600
     scope: str | None = None
+
+
+class _ErrorDetails(BaseModel):
+    code: str | None = None
+
+
+class _Refusal(_ErrorDetails):
+    """A provider's error. OAuth has the code in `error`, and OpenAI in `error.code` or `code`."""
+
+    error: str | _ErrorDetails | None = None
+
+    @property
+    def is_grant_invalid(self) -> bool:
+        code = (self.error.code if isinstance(self.error, _ErrorDetails) else self.error) or self.code or ""
+        return code.lower() == "invalid_grant" or code.lower().startswith("refresh_token_")
 
 
 class TokenRefresher:
@@ -87,15 +103,21 @@ class TokenRefresher:
             return _error(400, "invalid_grant", "The owner has signed out.")
         when, tokens = self._latest.get(placeholder, (0, None))
         if not (tokens and tokens.access_token == secret.value and 0 <= time.time() - when < _SHARED_SECONDS):
-            status, tokens = await _ask_provider(sign_in, request)
-            if status in (400, 401):
-                await self._store(sign_in, None)
+            client_id = request["client"].get("client_id")
+            status, answer = await _ask_provider(sign_in, request)
+            # The box chooses the client, and a provider also calls a grant invalid if it is another client's.
+            if isinstance(answer, _Refusal) and answer.is_grant_invalid and sign_in.client_id in (None, client_id):
+                await self._store(sign_in, None, client_id)
                 return _error(status, "invalid_grant", "The sign-in has ended. Start the agent again to renew it.")
-            if tokens is None:
+            if status in _REFUSED:
+                advice = "If that goes on, sign in again with `deskbox sign-in`."
+                return _error(status, "invalid_request", f"{sign_in.token_url} refused this refresh. {advice}")
+            if not isinstance(answer, _Tokens):
                 problem = f"answered with status {status} and no token" if status else "cannot be reached"
                 log.warning("A sign-in was not refreshed: %s %s.", sign_in.token_url, problem)
                 return _error(502, "temporarily_unavailable", f"{sign_in.token_url} {problem}. Try again.")
-            await self._store(sign_in, tokens)
+            tokens = answer
+            await self._store(sign_in, tokens, client_id)
             self._update_boxes(placeholder)
             self._latest[placeholder] = (when := time.time()), tokens
         body = {
@@ -111,13 +133,13 @@ class TokenRefresher:
     def _find(self, placeholder: str) -> StoredSecret | None:
         return next((each for each in self._boxes.vault.all.values() if each.placeholder == placeholder), None)
 
-    async def _store(self, before: StoredSignIn, tokens: _Tokens | None) -> None:
+    async def _store(self, before: StoredSignIn, tokens: _Tokens | None, client_id: str | None) -> None:
         """Saves the result of a refresh, unless the owner has signed out or in meanwhile."""
         vault, writer = self._boxes.vault, self._boxes.store.writer
         async with vault.lock:
             for name, secret in vault.all.items():
                 if secret.sign_in and secret.sign_in.refresh_token == before.refresh_token:
-                    vault.enforce(vault.all | {name: _refreshed(secret, secret.sign_in, tokens)}, writer)
+                    vault.enforce(vault.all | {name: _refreshed(secret, secret.sign_in, tokens, client_id)}, writer)
         await writer.flush()
 
     def _update_boxes(self, placeholder: str) -> None:
@@ -128,8 +150,8 @@ class TokenRefresher:
                 self._updates[box.record.id] = self._boxes.tasks.spawn(secrets.apply_to(box), quiet=True)
 
 
-async def _ask_provider(sign_in: StoredSignIn, request: rpc.Fields) -> tuple[int, _Tokens | None]:
-    """Returns the status, which is 0 if there was no answer, and the new tokens."""
+async def _ask_provider(sign_in: StoredSignIn, request: rpc.Fields) -> tuple[int, _Tokens | _Refusal | None]:
+    """Returns the status, which is 0 if there was no answer, and the answer if it can be read."""
     import httpx2
 
     fields = request["client"] | {"grant_type": "refresh_token", "refresh_token": sign_in.refresh_token}
@@ -141,18 +163,22 @@ async def _ask_provider(sign_in: StoredSignIn, request: rpc.Fields) -> tuple[int
         context = await asyncio.to_thread(ssl.create_default_context)
         async with asyncio.timeout(_TIMEOUT), httpx2.AsyncClient(verify=context, timeout=None) as client:
             response = await client.post(sign_in.token_url, headers=headers, **body)
-        status = response.status_code
+        if (status := response.status_code) in _REFUSED:
+            return status, _Refusal.model_validate_json(response.content)
         return status, _Tokens.model_validate_json(response.raise_for_status().content)
     return status, None
 
 
-def _refreshed(secret: StoredSecret, sign_in: StoredSignIn, tokens: _Tokens | None) -> StoredSecret:
+def _refreshed(
+    secret: StoredSecret, sign_in: StoredSignIn, tokens: _Tokens | None, client_id: str | None
+) -> StoredSecret:
     if tokens is None:
         return secret.model_copy(update={"sign_in": sign_in.model_copy(update={"is_expired": True})})
     changes = {
         "refresh_token": tokens.refresh_token or sign_in.refresh_token,
         "id_token": without_signature(tokens.id_token) or sign_in.id_token,
         "expires_at": time.time() + tokens.expires_in,
+        "client_id": client_id,
         "is_expired": False,
     }
     return secret.model_copy(update={"value": tokens.access_token, "sign_in": sign_in.model_copy(update=changes)})

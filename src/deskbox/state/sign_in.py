@@ -27,8 +27,10 @@ class StoredSignIn(StrictModel):
     expires_at: float | None = None
     details: dict[str, JsonValue] = {}
     """The parts of the agent's credentials file that are not secret, such as the name of the plan."""
+    client_id: str | None = None
+    """The OAuth client of the last refresh that succeeded."""
     is_expired: bool = False
-    """Whether the provider refused the last refresh."""
+    """Whether the provider has said that the refresh token is no longer valid."""
 
     @property
     def hosts(self) -> list[str]:
