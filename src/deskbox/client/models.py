@@ -93,6 +93,11 @@ class ApprovedRecipient(ResponseModel):
     approved_at: float
 
 
+class BegunRun(ResponseModel):
+    earlier_lines: list[str]
+    """The summary of an earlier run of this name, if that is over and nobody has asked for its summary."""
+
+
 class MountSpec(ResponseModel):
     source: str
     """A directory or file on the host."""

@@ -47,6 +47,18 @@ def test_each_run_that_changes_something_is_a_step_of_its_own(desk):
     assert last_run(desk) == ["outside-a-run"]
 
 
+def test_a_run_that_nobody_ended_is_summed_up_when_the_next_takes_its_name(desk, capsys):
+    desk.open()
+    begin(desk)
+    desk.agent("touch .envrc")
+    assert run(desk, "true") == []
+    assert capsys.readouterr().err.splitlines() == [
+        "deskbox: An earlier run ended while its window was closed. This is its summary:",
+        "  1 file changed (1 added): .envrc",
+        "  Read now, as your machine runs them unasked: .envrc",
+    ]
+
+
 def test_the_summary_names_what_undo_cannot_restore(desk):
     desk.person("mkdir node_modules .venv; touch node_modules/x .venv/pyvenv.cfg")
     desk.open()

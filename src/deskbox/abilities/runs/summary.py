@@ -54,10 +54,19 @@ class RunSummary(Documented):
     """All of it for a person, with the next steps. It is empty if nothing happened."""
 
 
-async def begin(principal: Principal, box: Box, name: str) -> None:
+class BegunRun(Documented):
+    earlier_lines: list[str]
+    """The summary of an earlier run of this name, if that is over and nobody has asked for its summary."""
+
+
+async def begin(principal: Principal, box: Box, name: str) -> BegunRun:
     principal.require_owner("begin a run")
     await box.folders.sync()
-    await box.folders.runs.begin(name, box.clock.now(), await running(box))
+    going_on, lines = await running(box), []
+    if name not in going_on and (earlier := box.folders.runs.find(name)):
+        lines = (await _report_on(box, earlier)).summary(is_last=False).lines
+    await box.folders.runs.begin(name, box.clock.now(), going_on)
+    return BegunRun(earlier_lines=lines)
 
 
 async def end(principal: Principal, box: Box, name: str) -> RunSummary:
@@ -66,12 +75,17 @@ async def end(principal: Principal, box: Box, name: str) -> RunSummary:
         return RunSummary()
     await box.folders.settle(has_input_ended=True)
     await box.folders.sync()
+    report = await _report_on(box, run)
+    await box.folders.runs.end(name, await running(box, but=name), has_changes=report.can_be_undone)
+    return report.summary(is_last=True)
+
+
+async def _report_on(box: Box, run: Run) -> "_Report":
     report = _Report(box, run)
     for folder in box.folders.mounted:
         if not (folder.mount.read_only or folder.is_gone):
             await folder.run(functools.partial(report.add, folder))
-    await box.folders.runs.end(name, await running(box, but=name), has_changes=report.can_be_undone)
-    return report.summary()
+    return report
 
 
 async def running(box: Box, but: str | None = None) -> set[str]:
@@ -79,7 +93,7 @@ async def running(box: Box, but: str | None = None) -> set[str]:
     runs = {name: run for name, run in box.folders.runs.unfinished.items() if name != but}
     found = set()
     if runs and box.state == "running":
-        terminals = {each.name: each.is_running for each in (await Terminals.of(box)).all()}
+        terminals = {each.name: each.is_live for each in (await Terminals.of(box)).all()}
         commands = await processes.list_all(box, background=True) if runs.keys() - terminals.keys() else []
         newest = max((each.started_at for each in commands if each.running), default=0)
         found = {name for name, run in runs.items() if terminals.get(name, newest >= run.began_at - _CLOCK_SKEW)}
@@ -163,7 +177,8 @@ class _Report:
             rest = [each for each in own if not (is_plain and each in moved and each.kind == "ref" and each.new)]
             self._git += [] if folder.mount.awaits_apply else map(names.spell, describe(rest))
 
-    def summary(self) -> RunSummary:
+    def summary(self, *, is_last: bool) -> RunSummary:
+        """`is_last` says that this is the run that `diff` and `undo` mean."""
         traffic, began_at = self._box.traffic, self._run.began_at
         files, waiting = (sorted(each, key=lambda file: not file.runs_unasked) for each in (self._files, self._waiting))
         result = RunSummary(
@@ -177,7 +192,7 @@ class _Report:
             waiting_count=len(waiting),
         )
         result.lines = [*self._file_lines(files), *self._git_lines(result), *self._network_lines(result)]
-        result.lines += self._next_steps(waiting)
+        result.lines += self._next_steps(waiting, is_last)
         return result
 
     def _file_lines(self, files: Sequence[ChangedFile]) -> list[str]:
@@ -204,7 +219,7 @@ class _Report:
             lines.append(f"  To allow: deskbox network allow{self._flag} {shlex.join(dict.fromkeys(rules))}")
         return lines
 
-    def _next_steps(self, waiting: Sequence[ChangedFile]) -> list[str]:
+    def _next_steps(self, waiting: Sequence[ChangedFile], is_last: bool) -> list[str]:
         lines, flag = [], self._flag
         if self._is_review and (waiting or self._has_git_waiting):
             flag, unasked = f" -b {self._box.name}", [each for each in waiting if each.runs_unasked]
@@ -218,7 +233,7 @@ class _Report:
             lines.append(
                 f"Undo cannot restore these, as checkpoints leave them out: {abbreviate(self._lost, _MAX_NAMED)}"
             )
-        if self._can_restore:
+        if self._can_restore and is_last:
             what = "the rest" if self._lost else "them"
             lines.append(f"`deskbox diff{flag}` shows the run's changes, and `deskbox undo{flag}` takes {what} back.")
         return lines

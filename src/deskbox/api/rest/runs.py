@@ -20,10 +20,10 @@ class BranchBody(StrictModel):
     branch: SystemText
 
 
-@per_box.post("/runs/begin", status_code=204)
-async def begin_run(request: Request, body: RunBody | None = None) -> None:
+@per_box.post("/runs/begin")
+async def begin_run(request: Request, body: RunBody | None = None) -> summary.BegunRun:
     """Make the box's changes from now until the run's end one step for diff and undo. Owner only."""
-    await summary.begin(principal_of(request), box_of(request), (body or RunBody()).name)
+    return await summary.begin(principal_of(request), box_of(request), (body or RunBody()).name)
 
 
 @per_box.post("/runs/end")

@@ -7,9 +7,9 @@ from .resource import SLOW_CALL_TIMEOUT, AsyncResource
 class AsyncRuns(AsyncResource):
     """The steps in which a box's changes are listed and undone. Owner only."""
 
-    async def begin(self, name: str | None = None) -> None:
+    async def begin(self, name: str | None = None) -> models.BegunRun:
         """Makes the changes from now until `end` one step. If the work is done in a terminal, give its name."""
-        await self._json("POST …/runs/begin", name=name, _wait=SLOW_CALL_TIMEOUT)
+        return await self._model(models.BegunRun, "POST …/runs/begin", name=name, _wait=SLOW_CALL_TIMEOUT)
 
     async def end(self, name: str | None = None) -> models.RunSummary:
         """Ends a run, and returns its files, commits and connections, and what waits to be applied."""

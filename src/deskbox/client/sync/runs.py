@@ -8,9 +8,9 @@ from .resource import SLOW_CALL_TIMEOUT, Resource
 class Runs(Resource):
     """The steps in which a box's changes are listed and undone. Owner only."""
 
-    def begin(self, name: str | None = None) -> None:
+    def begin(self, name: str | None = None) -> models.BegunRun:
         """Makes the changes from now until `end` one step. If the work is done in a terminal, give its name."""
-        self._json("POST …/runs/begin", name=name, _wait=SLOW_CALL_TIMEOUT)
+        return self._model(models.BegunRun, "POST …/runs/begin", name=name, _wait=SLOW_CALL_TIMEOUT)
 
     def end(self, name: str | None = None) -> models.RunSummary:
         """Ends a run, and returns its files, commits and connections, and what waits to be applied."""
