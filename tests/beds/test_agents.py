@@ -103,4 +103,4 @@ def test_claude_from_its_own_installer_asks_nothing_outlives_its_window_and_resu
     later = services.model.script("Yes.")
     done = server.cli("run", "claude", "--continue", "-p", later.prompt, env=env, cwd=project)
     assert done.returncode == 0, done.stderr
-    assert all(text in services.requests[-1].body for text in (b"The kettle is on.", later.prompt.encode()))
+    assert b"The kettle is on." in later.requests[0].body

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import errno
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +30,10 @@ def post(rest: RestClient, path: str, exchange: Exchange) -> Iterator[dict[str, 
                 yield from (json.loads(line[5:]) for line in response if line.startswith(b"data:"))
             else:
                 yield _parse(response.status, response.read())
-    except OSError:
+    except OSError as error:
+        # A Unix socket is reset only if its peer has left data unread, as a server does that is being killed.
+        if error.errno == errno.ECONNRESET and not rest.remote_url:
+            raise NotRunError("server_unavailable", "The server ended before it read the request. Try again.") from None
         raise DeskboxError("outcome_unknown", BROKEN_CONNECTION) from None
     finally:
         connection.close()
