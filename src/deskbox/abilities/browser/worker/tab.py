@@ -98,8 +98,9 @@ class Tab:
     async def skip_dialogs(self) -> None:
         """Closes the open dialog and the next few, so that the page can be left."""
         self.dialogs_to_skip = _MAX_SKIPPED_DIALOGS
-        if self.dialog:
-            self._close_dialog()
+        if dialog := self.dialog:
+            self.dialog = None
+            start(dialog.dismiss())  # accepting a beforeunload would let the earlier navigation race with the new one
             with contextlib.suppress(Error, DialogOpenedError, TimeoutError):  # it answers once its script has ended
                 ping = self.session.send("Runtime.evaluate", {"expression": "0"})
                 await asyncio.wait_for(self.unless_blocked(ping), _DIALOGS_TIMEOUT)
