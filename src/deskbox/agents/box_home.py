@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Self
 
-from pydantic import BaseModel, JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue
 
 from ..abilities.files import filesystem
 from ..abilities.files.paths import Scope
@@ -87,7 +87,7 @@ class BoxHome:
     async def load_record(self, agent_name: str) -> Given:
         try:
             return Given.model_validate_json(await self.read(_record_path(agent_name)) or b"{}")
-        except (ValidationError, ValueError):
+        except ValueError:
             return Given()
 
     async def save_record(self, agent_name: str, given: Given) -> None:

@@ -14,6 +14,7 @@ from ...base.errors import DeskboxError
 from ...state.records import Message
 from ...state.spec import SystemText, Text
 from ..dashboard.links import help_link
+from .handover import describe_answer
 from .shell import MAX_WAIT_SECONDS
 from .tool import AcceptSingleItem, Caller, InBox, tool, with_note
 
@@ -199,12 +200,8 @@ async def ask_person(caller: Caller, args: AskArguments) -> str:
     # If nobody is attached, return at once, so that the agent can tell its user how to attach.
     should_wait = (is_attended or not args.message) and not args.withdraw
     handover = await box.control.wait(min(args.wait_seconds, MAX_WAIT_SECONDS) if should_wait else 0)
-    if handover.state == "agent":
-        box.control.deliver_note(caller.principal)  # this result has it
-        back = f"{handover.person} gave control back" if handover.person else "you have control"
-        return f"state=agent ({back})" + (f"\nnote: {handover.note}" if handover.note else "")
-    if handover.state == "person":
-        return f"state=person ({handover.person} has control)\nCall AskPerson with no message to wait on."
+    if answer := describe_answer(caller, box, handover):
+        return answer
     target = box.name + (f" -t {handover.terminal}" if handover.terminal else "")
     link = help_link(caller.url, box)
     advice = f"Nobody is attached: tell your user to open {link} or run `deskbox attach {target}`. "
